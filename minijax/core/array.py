@@ -1,0 +1,247 @@
+"""Arrays. `Array` is the type users see; an instance is a `ConcreteArray` or a tracer.
+
+Every operand of a primitive is an `Array`: `as_array` wraps NumPy arrays and Python numbers.
+Operators and NumPy-style methods are defined in `numpy/methods.py`, which installs them here.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+import numpy as np
+
+from minijax.core import dtypes
+from minijax.core.abstract import Shape, ShapedArray, ShapeDtypeStruct
+from minijax.core.devices import CPU, Device, quietly
+from minijax.core.dtypes import DType
+from minijax.core.errors import TracerBoolConversionError, TracerIntegerConversionError
+
+if TYPE_CHECKING:
+    from minijax.numpy.methods import ArrayMethods
+else:
+    ArrayMethods = object
+
+
+class Array(ArrayMethods):
+    """An immutable n-dimensional array."""
+
+    __slots__ = ("__weakref__", "aval")
+    __array_priority__ = 100  # so that `ndarray + Array` comes to us
+    aval: ShapedArray
+
+    @property
+    def shape(self) -> Shape:
+        return self.aval.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.aval.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.aval.ndim
+
+    @property
+    def size(self) -> int:
+        return self.aval.size
+
+    @property
+    def weak_type(self) -> bool:
+        return self.aval.weak_type
+
+    def __len__(self) -> int:
+        if not self.aval.shape:
+            raise TypeError("len() of unsized object")
+        return self.aval.shape[0]
+
+    def known_value(self) -> np.ndarray | None:
+        """The contents, or None if they are not known while tracing."""
+        raise NotImplementedError
+
+    def require_value(self, use: str, error: type[Exception] | None = None) -> np.ndarray:
+        """The contents, or an error which says that `use` needs them and why they are unknown."""
+        raise NotImplementedError
+
+    def block_until_ready(self) -> Self:
+        """Wait for the value. Work on the CPU is finished when a call returns."""
+        return self
+
+    def _scalar(self, use: str, error: type[Exception] | None = None) -> Any:
+        if self.aval.shape or self.aval.kind in "k0":
+            raise TypeError(f"Only scalar arrays can be converted to Python scalars: {self.aval}.")
+        return self.require_value(use, error).item()
+
+    def __int__(self) -> int:
+        return int(self._scalar("int()"))
+
+    def __float__(self) -> float:
+        return float(self._scalar("float()"))
+
+    def __complex__(self) -> complex:
+        return complex(self._scalar("complex()"))
+
+    def __index__(self) -> int:
+        if self.aval.shape or self.aval.kind not in dtypes.INTEGER:
+            raise TypeError(f"Only integer scalar arrays can be an index, not {self.aval}.")
+        return operator.index(self._scalar("An index or a size", TracerIntegerConversionError))
+
+    def __bool__(self) -> bool:
+        value = self.require_value("`if`", TracerBoolConversionError)
+        if value.size != 1:
+            raise ValueError(
+                f"The truth value of {self.aval} is ambiguous. Use a.any(), a.all() or a.size."
+            )
+        return bool(value)
+
+    def __copy__(self) -> Array:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self
+
+
+ArrayLike: TypeAlias = Array | np.ndarray | np.bool_ | np.number | bool | int | float | complex
+
+
+class ConcreteArray(Array):
+    """An abstract value, a buffer and the device that holds it.
+
+    A buffer may be a view that shares memory with others. A deleted array has no buffer.
+    """
+
+    __slots__ = ("buffer", "device")
+
+    def __init__(self, aval: ShapedArray, buffer: Any, device: Device = CPU) -> None:
+        self.aval = aval
+        self.buffer = buffer
+        self.device = device
+
+    def live_buffer(self) -> Any:
+        if self.is_deleted():
+            raise RuntimeError(
+                f"Array has been deleted with shape={self.aval}: it was donated to a jitted "
+                "function, or delete() was called. Use that function's result instead."
+            )
+        return self.buffer
+
+    def known_value(self) -> np.ndarray:
+        return self.device.to_host(self.live_buffer())
+
+    def require_value(self, use: str, error: type[Exception] | None = None) -> np.ndarray:
+        return self.known_value()
+
+    def delete(self) -> None:
+        """Give up the buffer. Any later use of the array is an error."""
+        if not self.is_deleted():
+            del self.buffer
+
+    def is_deleted(self) -> bool:
+        return not hasattr(self, "buffer")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.aval.kind == "k":
+            raise TypeError("A key array cannot be converted to NumPy. Use random.key_data(key).")
+        view = self.known_value().view()
+        view.flags.writeable = False
+        return np.array(view, dtype, copy=copy)
+
+    def __copy__(self) -> Array:
+        # A second array, so that donating one leaves the other.
+        return ConcreteArray(self.aval, self.live_buffer(), self.device)
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ConcreteArray, (self.aval, self.known_value())
+
+    def __format__(self, specification: str) -> str:
+        if not specification and (self.aval.shape or self.aval.kind == "k"):
+            return str(self)
+        value = self.known_value()
+        return format(value if self.aval.shape else value.item(), specification)
+
+    def __str__(self) -> str:
+        return repr(self) if self.aval.kind == "k" else str(self.known_value())
+
+    def __repr__(self) -> str:
+        if self.is_deleted():
+            return f"Array({self.aval}, deleted)"
+        value = self.known_value()
+        if self.aval.kind == "k":
+            words = value.reshape(-1).copy().view(np.uint32).reshape(*self.shape, 2)
+            return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{words}"
+        suffix = f"dtype={self.dtype.name}{', weak_type=True' if self.weak_type else ''})"
+        if self.size == 0 or self.size > np.get_printoptions()["threshold"]:
+            suffix = f"shape={self.shape}, {suffix}"
+        text = "Array(" + np.array2string(value, prefix="Array(", suffix=",", separator=", ") + ","
+        width = len(text.rpartition("\n")[2]) + len(suffix) + 1
+        return text + (" " if width <= np.get_printoptions()["linewidth"] else "\n      ") + suffix
+
+
+def from_numpy(value: np.ndarray, weak_type: bool = False) -> ConcreteArray:
+    """An array over `value`, with no copy and no change of dtype. Nothing may write to `value`."""
+    return ConcreteArray(ShapedArray(value.shape, value.dtype, weak_type), value)
+
+
+def _make_scalar(value: Any, dtype: DType, weak_type: bool) -> ConcreteArray:
+    if type(value) is int and dtypes.kind(dtype) in dtypes.INTEGER:
+        low, high = dtypes.extremes(dtype)
+        if not low <= value <= high:
+            raise OverflowError(f"The Python integer {value} does not fit in {dtype}.")
+    buffer = quietly(np.array, value, dtypes.storage(dtype))
+    return ConcreteArray(ShapedArray((), dtype, weak_type), buffer)
+
+
+_cached_scalar = functools.lru_cache(maxsize=4096, typed=True)(_make_scalar)
+
+
+def scalar(value: Any, dtype: DType, weak_type: bool = False) -> ConcreteArray:
+    """A number as an array of shape ()."""
+    # 0.0 equals -0.0, so numbers that may have a signed zero cannot be keys of the cache.
+    if type(value) is int or (type(value) is float and value):
+        shared = _cached_scalar(value, dtype, weak_type)
+        return ConcreteArray(shared.aval, shared.buffer)
+    return _make_scalar(value, dtype, weak_type)
+
+
+def as_array(value: Any, *, copy: bool = True) -> Array:
+    """An `Array` for an array, a NumPy value or a Python number. Lists are refused.
+
+    With `copy=False` the result may share a NumPy array's memory, so it must not be kept.
+    """
+    if isinstance(value, Array):
+        return value
+    if letter := dtypes.PYTHON_KINDS.get(type(value)):
+        return scalar(value, dtypes.default(letter), letter != "b")
+    if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, np.ma.MaskedArray):
+            raise ValueError("Masked arrays are not supported. Use arr.filled() to drop the mask.")
+        dtype = dtypes.canonicalize(value.dtype.newbyteorder("="))
+        dtypes.kind(dtype)
+        return from_numpy(quietly(np.array, value, dtype, copy=copy or None))
+    if hasattr(value, "__jax_array__"):
+        return as_array(value.__jax_array__())
+    for python_type in (int, float, complex):
+        if isinstance(value, python_type):
+            return as_array(python_type(value))
+    raise TypeError(
+        f"Value {value!r:.80} of type {type(value).__name__} is not a valid JAX type. "
+        "Pass an array or a number."
+    )
+
+
+def abstract_value(value: Any) -> ShapedArray:
+    """The type of an array, a number or a `ShapeDtypeStruct`."""
+    if isinstance(value, ShapedArray):
+        return value
+    if isinstance(value, ShapeDtypeStruct):
+        return ShapedArray(value.shape, dtypes.canonicalize(value.dtype), value.weak_type)
+    return as_array(value, copy=False).aval
+
+
+def concrete(value: Any, use: str) -> Any:
+    """`value` itself, or its contents as NumPy if it is an `Array`. `use` says who needs them."""
+    return value.require_value(use) if isinstance(value, Array) else value

@@ -1,0 +1,264 @@
+"""Dtypes, weak types and JAX's promotion lattice.
+
+Dtypes are NumPy's, with two opaque additions: `KEY`, a random key, and `float0`, the tangent of an
+integer. A Python number is *weakly* typed: it takes the width of the array that it meets.
+
+    float16 array * 2.5   =>   float16
+    int8 array * 2.5      =>   float32, weak
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+
+from minijax.core.config import state
+from minijax.core.errors import TypePromotionError
+
+DType = Any  # a NumPy dtype or KEY
+DTypeLike = Any
+
+
+class extended(np.generic):
+    """The category of dtypes that NumPy does not have."""
+
+
+class prng_key(extended):
+    """The category of random keys, for `issubdtype`."""
+
+
+class KeyDType:
+    """A threefry key: two 32-bit words, stored as one 64-bit element, first word in the low half."""
+
+    name = "key<fry>"
+    type = prng_key
+    itemsize = 8
+    kind = "k"
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return "KEY"
+
+
+KEY: DType = KeyDType()
+float0 = np.dtype([("float0", np.void, 0)])
+BOOL = np.dtype(np.bool_)
+INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
+UINT8, UINT16, UINT32, UINT64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
+FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
+COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
+
+# Sets of kinds, for the operations that accept them.
+INTEGER, FLOATING, INEXACT, REAL, NUMBER = "iu", "f", "fc", "iuf", "iufc"
+BITS, ORDERED, NUMBER_OR_BOOL = "biu", "biuf", "biufc"
+
+_NARROWED = {INT64: INT32, UINT64: UINT32, FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
+_WIDEST = {"b": BOOL, "i": INT64, "u": UINT64, "f": FLOAT64, "c": COMPLEX128}
+PYTHON_KINDS: dict[type, str] = {bool: "b", int: "i", float: "f", complex: "c"}
+
+
+def bfloat16() -> DType:
+    import ml_dtypes  # slow to import
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+@functools.cache
+def kind(dtype: DType) -> str:
+    """NumPy's kind letter, with "f" for bfloat16, "k" for keys and "0" for float0."""
+    if dtype is KEY:
+        return "k"
+    if dtype == float0:
+        return "0"
+    if dtype.name == "bfloat16":
+        return "f"
+    if dtype.name in _SUCCESSORS:
+        return dtype.kind
+    raise TypeError(f"{dtype} is not a valid JAX array type: arrays hold booleans and numbers.")
+
+
+def storage(dtype: DType) -> DType:
+    """The NumPy dtype of the buffer that holds elements of `dtype`."""
+    return UINT64 if dtype is KEY else dtype
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """A dtype object for anything that names one, at its full width."""
+    if dtype is KEY:
+        return dtype
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        return bfloat16()
+    return np.dtype(dtype)
+
+
+def canonicalize(dtype: DTypeLike) -> DType:
+    """The dtype that arrays really get: 32 bits unless `jax_enable_x64` is set."""
+    dtype = as_dtype(dtype)
+    return dtype if state.settings.enable_x64 else _NARROWED.get(dtype, dtype)
+
+
+def requested(dtype: DTypeLike, operation: str) -> DType:
+    """Canonicalize a `dtype=` argument, with a warning if that loses width the user asked for."""
+    result = canonicalize(dtype)
+    kind(result)
+    is_python_type = isinstance(dtype, type) and dtype in PYTHON_KINDS
+    if not is_python_type and result != as_dtype(dtype):
+        warnings.warn(
+            f"Explicitly requested dtype {as_dtype(dtype)} in {operation} is truncated to "
+            f"{result}. Set jax_enable_x64 or JAX_ENABLE_X64=1 for 64-bit types.",
+            stacklevel=3,
+        )
+    return result
+
+
+def default(kind: str) -> DType:
+    """The dtype that a Python number of this kind ("b", "i", "u", "f" or "c") gets."""
+    widest = _WIDEST[kind]
+    return widest if state.settings.enable_x64 else _NARROWED.get(widest, widest)
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and kind(dtype) == "f"
+
+
+def real_part(dtype: DType) -> DType:
+    return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(dtype, dtype)
+
+
+def to_complex(dtype: DType) -> DType:
+    return COMPLEX128 if to_inexact(dtype) in (FLOAT64, COMPLEX128) else COMPLEX64
+
+
+def to_inexact(dtype: DType) -> DType:
+    """The dtype in which `sin`, `/` and the like compute on operands of `dtype`."""
+    if kind(dtype) in INEXACT:
+        return dtype
+    return FLOAT64 if dtype.itemsize == 8 else FLOAT32
+
+
+def unsigned(dtype: DType) -> DType:
+    """The unsigned integer of the same width."""
+    return np.dtype(f"uint{8 * dtype.itemsize}")
+
+
+def tangent_dtype(dtype: DType) -> DType:
+    return dtype if kind(dtype) in INEXACT else float0
+
+
+def finfo(dtype: DTypeLike) -> Any:
+    """The limits of a floating-point dtype, bfloat16 included."""
+    dtype = as_dtype(getattr(dtype, "dtype", dtype) if not isinstance(dtype, type) else dtype)
+    if dtype.name == "bfloat16":
+        import ml_dtypes
+
+        return ml_dtypes.finfo(dtype)
+    return np.finfo(dtype)
+
+
+def extremes(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value of an ordered dtype."""
+    if kind(dtype) in INTEGER:
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype == BOOL else (-np.inf, np.inf)
+
+
+def issubdtype(a: DTypeLike, b: DTypeLike) -> bool:
+    """NumPy's `issubdtype`, extended to bfloat16 and keys."""
+
+    def scalar_type(value: DTypeLike) -> type:
+        is_category = isinstance(value, type) and issubclass(value, np.generic)
+        return value if is_category else as_dtype(value).type
+
+    lower, upper = scalar_type(a), scalar_type(b)
+    if lower.__name__ == "bfloat16" and upper in (np.floating, np.inexact, np.number):
+        return True
+    return issubclass(lower, upper)
+
+
+# The lattice: each type with those directly above it. "i", "f" and "c" are the weak types.
+_SUCCESSORS = {
+    "bool": ("i",),
+    "i": ("uint8", "int8"),
+    "uint8": ("uint16", "int16"),
+    "uint16": ("uint32", "int32"),
+    "uint32": ("uint64", "int64"),
+    "uint64": ("f",),
+    "int8": ("int16",),
+    "int16": ("int32",),
+    "int32": ("int64",),
+    "int64": ("f",),
+    "f": ("bfloat16", "float16", "c"),
+    "bfloat16": ("float32",),
+    "float16": ("float32",),
+    "float32": ("float64", "complex64"),
+    "float64": ("complex128",),
+    "c": ("complex64",),
+    "complex64": ("complex128",),
+    "complex128": (),
+}
+
+
+@functools.cache
+def _at_or_above(node: str) -> frozenset[str]:
+    return frozenset({node}).union(*map(_at_or_above, _SUCCESSORS[node]))
+
+
+def _node(dtype: DType, weak: bool) -> str:
+    return kind(dtype).replace("u", "i") if weak and dtype != BOOL else dtype.name
+
+
+@functools.cache
+def _join(types: frozenset[tuple[DType, bool]], strict: bool) -> tuple[DType, bool]:
+    if len(types) == 1:
+        return next(iter(types))
+    names = " and ".join(sorted({str(dtype) for dtype, _ in types}))
+    if any(kind(dtype) in "k0" for dtype, _ in types):
+        raise TypePromotionError(f"The dtypes {names} have no common dtype.")
+    nodes = {_node(dtype, weak) for dtype, weak in types}
+    common = frozenset.intersection(*map(_at_or_above, nodes))
+    least = next(node for node in common if _at_or_above(node) == common)
+    if strict and (least not in nodes or nodes - {least} - set(_WIDEST)):
+        raise TypePromotionError(
+            f"The dtypes {names} are not promoted when jax_numpy_dtype_promotion is 'strict'. "
+            "Cast one of them with astype."
+        )
+    return (_WIDEST[least], True) if least in _WIDEST else (as_dtype(least), False)
+
+
+def join(*types: tuple[DType, bool]) -> tuple[DType, bool]:
+    """The canonical dtype and the weakness that pairs of dtype and weakness promote to."""
+    dtype, weak = _join(frozenset(types), state.settings.numpy_dtype_promotion == "strict")
+    return canonicalize(dtype), weak
+
+
+def promote_types(a: DTypeLike, b: DTypeLike) -> DType:
+    """The smallest dtype at or above both in the lattice."""
+    types = ((as_dtype(t), t is int or t is float or t is complex) for t in (a, b))
+    return _join(frozenset(types), state.settings.numpy_dtype_promotion == "strict")[0]
+
+
+def type_of(value: Any) -> tuple[DType, bool]:
+    """The dtype and weakness of an array, a number or a dtype."""
+    if aval := getattr(value, "aval", None):
+        return aval.dtype, aval.weak_type
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype, False
+    for python_type, letter in PYTHON_KINDS.items():
+        if isinstance(value, python_type) or value is python_type:
+            return default(letter), letter != "b"
+    if not isinstance(value, type) and hasattr(value, "dtype"):
+        return as_dtype(value.dtype), getattr(value, "weak_type", False)
+    return as_dtype(value), False
+
+
+def result_type(*args: Any) -> DType:
+    """The dtype of an arithmetic operation on these arrays, numbers or dtypes."""
+    if not args:
+        raise ValueError("result_type: at least one array or dtype is required.")
+    dtype, weak = join(*map(type_of, args))
+    return default(kind(dtype)) if weak else dtype

@@ -1,0 +1,229 @@
+"""The jaxpr: a typed list of equations, each one primitive applied to variables and literals.
+
+    { lambda ; a:f32[3]. let
+        b:f32[3] = sin a
+        c:f32[3] = mul b 2.0:f32[]
+      in (c,) }
+
+A jaxpr is never changed once it is built, and has no free variables. Calling it binds its equations
+again under the current trace, which is how every transformation reaches into it.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
+
+from minijax.core.abstract import ShapedArray
+from minijax.core.array import Array, ConcreteArray, as_array
+from minijax.core.config import state
+from minijax.core.source import Function, Source
+from minijax.core.trace import HigherOrderPrimitive, Params, Primitive
+
+
+class Var:
+    __slots__ = ("aval",)
+
+    def __init__(self, aval: ShapedArray) -> None:
+        self.aval = aval
+
+    def __repr__(self) -> str:
+        return f"Var({self.aval})"
+
+
+class Literal:
+    __slots__ = ("aval", "val")
+
+    def __init__(self, val: ConcreteArray) -> None:
+        self.val = val
+        self.aval = val.aval
+
+    def __repr__(self) -> str:
+        text = "[...]" if self.aval.shape else self.val.known_value()
+        return f"{text!s}:{self.aval.str_short()}"
+
+
+Atom = Var | Literal
+
+
+class Equation(NamedTuple):
+    primitive: Primitive
+    invars: Sequence[Atom]
+    outvars: Sequence[Var]
+    params: Params
+    source: Source
+
+    def subjaxprs(self) -> Iterator[Jaxpr]:
+        if isinstance(self.primitive, HigherOrderPrimitive):
+            for value in self.params.values():
+                parts = value if type(value) is tuple else (value,)
+                yield from (part for part in parts if isinstance(part, Jaxpr))
+
+    @property
+    def has_effects(self) -> bool:
+        """Effects happen once each, in program order; nothing may drop, repeat or move them."""
+        primitive = self.primitive
+        if isinstance(primitive, HigherOrderPrimitive) and primitive.runs_subjaxprs:
+            return any(inner.has_effects for inner in self.subjaxprs())
+        return primitive.effectful
+
+
+class Jaxpr:
+    def __init__(
+        self,
+        invars: Sequence[Var],
+        outvars: Sequence[Atom],
+        eqns: Sequence[Equation],
+        constvars: Sequence[Var] = (),
+    ) -> None:
+        self.invars = list(invars)
+        self.outvars = list(outvars)
+        self.eqns = eqns
+        self.constvars = list(constvars)  # used only in the result of `make_jaxpr`
+        self.cache: dict[Hashable, Any] = {}
+
+    @property
+    def in_avals(self) -> list[ShapedArray]:
+        return [var.aval for var in self.invars]
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        return [atom.aval for atom in self.outvars]
+
+    @functools.cached_property
+    def has_effects(self) -> bool:
+        return any(equation.has_effects for equation in self.eqns)
+
+    def __call__(self, *args: Array) -> list[Array]:
+        values: dict[Any, Array] = dict(zip(self.constvars + self.invars, args, strict=True))
+
+        def read(atoms: Sequence[Atom]) -> list[Array]:
+            return [atom.val if type(atom) is Literal else values[atom] for atom in atoms]
+
+        outer_source = state.source
+        try:
+            for primitive, invars, outvars, params, state.source in self.eqns:  # noqa: B020
+                results = state.trace.process(primitive, read(invars), params)
+                if primitive.multiple_results:
+                    values.update(zip(outvars, results))
+                else:
+                    values[outvars[0]] = results
+        finally:
+            state.source = outer_source
+        return read(self.outvars)
+
+    def __repr__(self) -> str:
+        return _format(self, {}, "")
+
+
+class ClosedJaxpr:
+    """A jaxpr with the values of its `constvars`: what `make_jaxpr` returns."""
+
+    def __init__(self, jaxpr: Jaxpr, consts: Sequence[Array]) -> None:
+        self.jaxpr = jaxpr
+        self.consts = self.literals = list(consts)
+        self.eqns, self.in_avals, self.out_avals = jaxpr.eqns, jaxpr.in_avals, jaxpr.out_avals
+
+    def __repr__(self) -> str:
+        return repr(self.jaxpr)
+
+
+def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Array]:
+    """Run a jaxpr under the current trace."""
+    return jaxpr(*map(as_array, [*consts, *args]))
+
+
+def cached_on_jaxpr(transform: Function) -> Function:
+    """Cache a function of a jaxpr and hashable arguments, for as long as the jaxpr lives."""
+
+    @functools.wraps(transform)
+    def call(jaxpr: Jaxpr, *args: Any) -> Any:
+        key = (transform, state.settings, *(tuple(a) if type(a) is list else a for a in args))
+        if key not in jaxpr.cache:
+            jaxpr.cache[key] = transform(jaxpr, *args)
+        return jaxpr.cache[key]
+
+    return cast(Function, call)
+
+
+def pruned(jaxpr: Jaxpr, outvars: Sequence[Atom], keep_effects: bool = True) -> Jaxpr:
+    """A jaxpr with the same inputs, these outputs, and only the equations that they need."""
+    needed = set(outvars)
+    kept = []
+    for equation in reversed(jaxpr.eqns):
+        if not needed.isdisjoint(equation.outvars) or (keep_effects and equation.has_effects):
+            kept.append(equation)
+            needed.update(equation.invars)
+    return Jaxpr(jaxpr.invars, outvars, kept[::-1])
+
+
+def map_subjaxprs(equation: Equation, change: Callable[[Jaxpr], Any]) -> Params:
+    """The equation's parameters, with `change` applied to each jaxpr among them."""
+
+    def visit(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(visit, value))
+        return change(value) if isinstance(value, Jaxpr) else value
+
+    return {name: visit(value) for name, value in equation.params.items()}
+
+
+def check_jaxpr(jaxpr: Jaxpr) -> None:
+    """Raise TypeError unless each variable is defined once, before its use, with the right type."""
+    defined = set(jaxpr.constvars + jaxpr.invars)
+
+    def check_defined(atoms: Sequence[Atom], user: str) -> None:
+        for atom in atoms:
+            if isinstance(atom, Var) and atom not in defined:
+                raise TypeError(f"{user} uses {atom} before it is defined.")
+
+    for equation in jaxpr.eqns:
+        primitive = equation.primitive
+        where = f"`{primitive}` from {equation.source}"
+        check_defined(equation.invars, where)
+        for inner in equation.subjaxprs():
+            check_jaxpr(inner)
+        result = primitive.shape(*(atom.aval for atom in equation.invars), **equation.params)
+        expected = result if primitive.multiple_results else [result]
+        actual = [var.aval for var in equation.outvars]
+        if len(expected) != len(actual) or not all(map(ShapedArray.matches, expected, actual)):
+            raise TypeError(f"{where} gives {expected}, but its results are typed {actual}.")
+        if not defined.isdisjoint(equation.outvars):
+            raise TypeError(f"{where} defines a variable a second time.")
+        defined.update(equation.outvars)
+    check_defined(jaxpr.outvars, "The result")
+
+
+def _variable_name(number: int) -> str:
+    name = chr(ord("a") + number % 26)
+    return _variable_name(number // 26) + name if number >= 26 else name
+
+
+def _format(jaxpr: Jaxpr, names: dict[Var, str], indent: str) -> str:
+    def use(atom: Atom) -> str:
+        if isinstance(atom, Literal):
+            return repr(atom)
+        return names.setdefault(atom, _variable_name(len(names)))
+
+    def define(variables: Sequence[Var]) -> str:
+        return " ".join(f"{use(var)}:{var.aval.str_short()}" for var in variables)
+
+    def show(value: Any) -> str:
+        if isinstance(value, Jaxpr):
+            return _format(value, names, indent + "    ")
+        if type(value) is tuple and value and isinstance(value[0], Jaxpr):
+            return f"({', '.join(map(show, value))})"
+        return getattr(value, "__name__", None) or str(value)
+
+    lines = [f"{{ lambda {define(jaxpr.constvars)}; {define(jaxpr.invars)}. let"]
+    for equation in jaxpr.eqns:
+        results = define(equation.outvars) or "_"
+        params = " ".join(f"{name}={show(value)}" for name, value in equation.params.items())
+        head = f"{equation.primitive}[{params}]" if params else str(equation.primitive)
+        words = itertools.chain([results, "=", head], map(use, equation.invars))
+        lines.append("    " + " ".join(words))
+    results = ", ".join(map(use, jaxpr.outvars)) + "," * (len(jaxpr.outvars) == 1)
+    lines.append(f"  in ({results}) }}")
+    return f"\n{indent}".join(lines)

@@ -1,0 +1,89 @@
+"""Where in the user's program something happened.
+
+A `Source` is taken for every equation, so it holds a code object and an offset; the file and line
+are worked out only when they are shown.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, TracebackType
+from typing import Any, NamedTuple, TypeVar, cast
+
+from minijax.core.config import state
+
+LIBRARY_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Source(NamedTuple):
+    code: CodeType
+    offset: int
+    scope: tuple[str, ...]
+
+    def __str__(self) -> str:
+        lines = (line for start, end, line in self.code.co_lines() if start <= self.offset < end)
+        return f"{self.code.co_filename}:{next(lines, None) or self.code.co_firstlineno}"
+
+
+def user_source() -> Source:
+    """The innermost frame outside minijax."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(LIBRARY_FOLDER) and frame.f_back:
+        frame = frame.f_back
+    return tuple.__new__(Source, (frame.f_code, frame.f_lasti, state.scope))
+
+
+def located(message: str) -> str:
+    """An error message followed by the user's file and line."""
+    return f"{message}\nThis happened at {state.source or user_source()}."
+
+
+def function_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def hide_library_frames(error: BaseException) -> None:
+    """Leave only the user's frames in a traceback, unless `jax_traceback_filtering` is off."""
+    if state.settings.traceback_filtering == "off":
+        return
+    kept = []
+    entry = error.__traceback__
+    while entry:
+        if not entry.tb_frame.f_code.co_filename.startswith(LIBRARY_FOLDER):
+            kept.append(entry)
+        entry = entry.tb_next
+    for outer in reversed(kept):
+        entry = TracebackType(entry, outer.tb_frame, outer.tb_lasti, outer.tb_lineno)
+    error.__traceback__ = entry
+
+
+def entry_point(function: Function) -> Function:
+    """Mark a function that users call: its errors come without the library's frames."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            hide_library_frames(error)
+            raise
+
+    return cast(Function, call)
+
+
+def transformed(original: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Decorator for the result of a transformation: an entry point named after `original`."""
+    if not callable(original):
+        raise TypeError(f"Expected a callable value, got {original!r}.")
+
+    def decorate(function: Function) -> Function:
+        # Attributes such as `lower` belong to the original alone.
+        return cast(Function, functools.wraps(original, updated=())(entry_point(function)))
+
+    return decorate

@@ -1,0 +1,161 @@
+"""Staging: run a function on tracers and record what it does as a jaxpr.
+
+Values from outside that the function uses (its closure) become the jaxpr's first inputs:
+
+    stage(lambda x: [x * w], [f32[3]])   =>   { lambda ; w x. let y = mul x w in (y,) },  [w]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from minijax.core.abstract import ShapedArray
+from minijax.core.array import Array, ConcreteArray
+from minijax.core.config import state
+from minijax.core.jaxpr import Atom, Equation, Jaxpr, Literal, Var, pruned
+from minijax.core.source import user_source
+from minijax.core.trace import EAGER, Params, Primitive, Trace, Tracer, escaped, under
+
+FlatFunction = Callable[..., Sequence[Array]]
+
+
+class StagedTracer(Tracer):
+    __slots__ = ("var",)
+    owner: StagingTrace
+
+    def __init__(self, owner: StagingTrace, aval: ShapedArray) -> None:
+        self.owner = owner
+        self.aval = aval
+        self.var = Var(aval)
+
+    def origin(self) -> str:
+        owner = self.owner
+        equations = pruned(Jaxpr([], [], owner.equations), [self.var], keep_effects=False).eqns
+        used = {self.var}.union(*(equation.invars for equation in equations))
+        names = [name for name, var in zip(owner.input_names(), owner.inputs) if var in used]
+        computed = f"was computed at {equations[-1].source}" if equations else ""
+        if not names:
+            return (
+                f"It {computed or 'is an input'}. Every jax.numpy operation is traced here, even "
+                "on constants: use Python or NumPy for shapes and other static values."
+            )
+        listed = ", ".join(f"`{name}`" for name in names[:5])
+        return (
+            f"It depends on the argument{'s' * (len(names) > 1)} {listed}"
+            f"{' and ' + computed if computed else ''}.\n"
+            f"Use lax.cond or jnp.where, or pass {listed} in static_argnames."
+        )
+
+
+class StagingTrace(Trace):
+    """Records every operation, whether or not its operands are known."""
+
+    __slots__ = ("captured", "embed_arrays", "equations", "input_names", "inputs")
+
+    def __init__(self, name: str, embed_arrays: bool = False) -> None:
+        super().__init__(name)
+        self.embed_arrays = embed_arrays
+        self.equations: list[Equation] = []
+        self.inputs: list[Var] = []
+        self.input_names: Callable[[], Sequence[str]] = tuple
+        self.captured: dict[int, tuple[Array, Var]] = {}
+
+    def new_input(self, aval: ShapedArray) -> StagedTracer:
+        tracer = StagedTracer(self, aval)
+        self.inputs.append(tracer.var)
+        return tracer
+
+    def owns(self, value: Array) -> bool:
+        return type(value) is StagedTracer and value.owner is self
+
+    def capture(self, value: Array) -> Var:
+        var = Var(value.aval)
+        self.captured[id(value)] = value, var
+        return var
+
+    def atom(self, value: Any) -> Atom:
+        if type(value) is StagedTracer and value.owner is self:
+            return value.var
+        if known := self.captured.get(id(value)):
+            return known[1]
+        if type(value) is ConcreteArray:
+            if self.embed_arrays or not value.aval.ndim:
+                return Literal(cast(ConcreteArray, value.__copy__()))
+            value.live_buffer()
+        elif value.owner.finished and not self._captured_outside(value):
+            raise escaped(value)
+        return self.capture(value)
+
+    def _captured_outside(self, value: Array) -> bool:
+        """A custom derivative rule is traced late, when what it closes over has finished."""
+        trace = self.parent
+        while trace is not EAGER and id(value) not in getattr(trace, "captured", ()):
+            trace = trace.parent
+        return trace is not EAGER
+
+    def process(self, primitive: Primitive, operands: Sequence[Array], params: Params) -> Any:
+        if state.settings.evaluate_constants and all(type(x) is ConcreteArray for x in operands):
+            return under(EAGER, EAGER.process, primitive, operands, params)
+        if primitive.close:
+            operands, params = primitive.close(operands, params)
+        return self.record(primitive, operands, params)
+
+    def record(self, primitive: Primitive, operands: Sequence[Array], params: Params) -> Any:
+        invars = [self.atom(operand) for operand in operands]
+        aval = primitive.result_type([operand.aval for operand in operands], params)
+        result: Any
+        if primitive.multiple_results:
+            result = [StagedTracer(self, each) for each in aval]
+            outvars = [tracer.var for tracer in result]
+        else:
+            result = StagedTracer(self, aval)
+            outvars = [result.var]
+        source = state.source or user_source()
+        self.equations.append(tuple.__new__(Equation, (primitive, invars, outvars, params, source)))
+        return result
+
+    def finish(self, results: Sequence[Array]) -> tuple[Jaxpr, list[Array]]:
+        """The jaxpr, and the captured values that are its first inputs."""
+        outvars = [self.atom(result) for result in results]
+        captured = list(self.captured.values())
+        jaxpr = Jaxpr([var for _, var in captured] + self.inputs, outvars, self.equations)
+        return jaxpr, [value for value, _ in captured]
+
+
+def stage(
+    function: FlatFunction,
+    avals: Sequence[ShapedArray],
+    name: str,
+    input_names: Callable[[], Sequence[str]] = tuple,
+) -> tuple[Jaxpr, list[Array]]:
+    """Trace a function of arrays that returns a list of arrays; see the module's example."""
+    with StagingTrace(name) as trace:
+        trace.input_names = input_names
+        return trace.finish(function(*map(trace.new_input, avals)))
+
+
+def stage_closed(
+    function: FlatFunction, avals: Sequence[ShapedArray], closure: Sequence[Array] = ()
+) -> Jaxpr:
+    """Trace a function that closes over no tracer but those in `closure`, its first inputs."""
+    with StagingTrace("a transformation", embed_arrays=True) as trace:
+        for value in closure:
+            trace.capture(value)
+        jaxpr, captured = trace.finish(function(*map(trace.new_input, avals)))
+    if len(captured) > len(closure):
+        raise escaped(cast(Tracer, captured[-1]))
+    return jaxpr
+
+
+def share_closures(
+    staged: Sequence[tuple[Jaxpr, Sequence[Array]]],
+) -> tuple[list[Jaxpr], list[Array]]:
+    """Give several staged functions one list of captured values, as branches need."""
+    shared = {id(value): value for _, closure in staged for value in closure}
+    jaxprs = []
+    for jaxpr, closure in staged:
+        own = dict(zip(map(id, closure), jaxpr.invars))
+        first = [own.get(key) or Var(value.aval) for key, value in shared.items()]
+        jaxprs.append(Jaxpr(first + jaxpr.invars[len(closure) :], jaxpr.outvars, jaxpr.eqns))
+    return jaxprs, list(shared.values())

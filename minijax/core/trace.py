@@ -1,0 +1,300 @@
+"""Primitives, and the traces that interpret them.
+
+Every array operation ends in `Primitive.bind`, which hands it to the thread's current trace. The
+eager trace computes it. A transformation is a trace that unwraps its own tracers, treats every
+other value as a constant, and binds other primitives under its parent:
+
+    jit(vmap(sin))(x)    BatchTrace  ->  StagingTrace (records `sin` on the whole batch)
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn, Self, cast
+
+import numpy as np
+
+from minijax.core import dtypes
+from minijax.core.abstract import ShapedArray
+from minijax.core.array import Array, ConcreteArray, as_array
+from minijax.core.config import ThreadState, override, state
+from minijax.core.devices import CPU
+from minijax.core.errors import (
+    ConcretizationTypeError,
+    TracerArrayConversionError,
+    UnexpectedTracerError,
+)
+from minijax.core.source import Function, located, user_source
+
+Rule = Callable[..., Any]
+Params = dict[str, Any]
+
+
+class Linear(NamedTuple):
+    """In a transposition rule, stands for an operand in which the operation is linear."""
+
+    aval: ShapedArray
+
+
+class Axis(NamedTuple):
+    """The axis that a `vmap` maps over."""
+
+    size: int
+    name: Any = None
+
+
+class Primitive:
+    """An operation that every transformation knows, through its rules.
+
+    Each rule also takes the operation's parameters, which are hashable, as keywords:
+
+    shape(*avals)                     the result's `ShapedArray`; raises on bad operands
+    numpy(*ndarrays)                  the result, for eager execution and constant folding
+    jvp(primals, tangents)            the result and its tangent; a zero tangent is None
+    transpose(cotangent, *operands)   a cotangent or None for each operand; see `Linear`
+    batch(axis, operands, batched)    the result with the batch axis first; an operand has that
+                                      axis first where `batched` says so
+    decompose(*operands)              the result from other primitives, for the compiler, or
+                                      NotImplemented where the operation should stay as it is
+
+    Compiled code calls the `numpy` rule of a `library` primitive that was not decomposed. With
+    `multiple_results`, each result above is a list.
+    """
+
+    # Rules of the primitives that contain functions; see `transforms/`.
+    evaluate: Rule | None = None  # replaces `numpy`, and works on arrays
+    close: Rule | None = None  # turns Python callables into jaxprs, and their closures to operands
+    split: Rule | None = None  # partial evaluation
+    lower: Rule | None = None  # builds HLO
+    reports_batched = False  # `batch` returns its results and which of them are batched
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        shape: Rule,
+        numpy: Rule | None = None,
+        jvp: Rule | None = None,
+        transpose: Rule | None = None,
+        batch: Rule | None = None,
+        decompose: Rule | None = None,
+        multiple_results: bool = False,
+        effectful: bool = False,
+        library: bool = False,
+    ) -> None:
+        self.name = name
+        self.shape = shape
+        self.numpy = numpy or self._missing("numpy")
+        self.jvp = jvp or self._missing("jvp")
+        self.transpose = transpose or self._missing("transpose")
+        self.batch = batch or self._missing("batch")
+        self.decompose = decompose
+        self.multiple_results = multiple_results
+        self.effectful = effectful
+        self.library = library
+        self._shapes: dict[tuple[Any, ...], Any] = {}
+        if decompose and not numpy:
+            self.evaluate = decompose
+
+    def _missing(self, rule: str) -> Rule:
+        def fail(*args: Any, **params: Any) -> NoReturn:
+            raise NotImplementedError(located(f"The primitive `{self.name}` has no {rule} rule."))
+
+        return fail
+
+    def bind(self, *operands: Array, **params: Any) -> Any:
+        return state.trace.process(self, operands, params)
+
+    def __call__(self, *operands: Any, **params: Any) -> Any:
+        """Like `bind`, and accepts NumPy values and Python numbers."""
+        return self.bind(*map(as_array, operands), **params)
+
+    def result_type(self, avals: Sequence[ShapedArray], params: Params) -> Any:
+        """The shape rule, cached."""
+        key = (*avals, *params.items()) if params else tuple(avals)
+        result = self._shapes.get(key)
+        if result is None:
+            if len(self._shapes) > 2048:
+                self._shapes.clear()
+            result = self._shapes[key] = self.shape(*avals, **params)
+        return result
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class HigherOrderPrimitive(Primitive):
+    """A primitive with functions among its parameters. It always has a list of results."""
+
+    reports_batched = True
+    runs_subjaxprs = True  # so their effects are its own
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        evaluate: Rule,
+        lower: Rule | None = None,
+        split: Rule | None = None,
+        close: Rule | None = None,
+        **rules: Any,
+    ) -> None:
+        super().__init__(name, multiple_results=True, **rules)
+        self.evaluate, self.lower, self.split, self.close = evaluate, lower, split, close
+
+    def result_type(self, avals: Sequence[ShapedArray], params: Params) -> Any:
+        return self.shape(*avals, **params)  # a cache would keep the functions alive
+
+
+class Trace:
+    """An interpreter of primitives. It is the current trace inside its `with` block."""
+
+    __slots__ = ("finished", "name", "parent")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.finished = False
+
+    def process(self, primitive: Primitive, operands: Sequence[Array], params: Params) -> Any:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        self.parent: Trace = state.trace
+        state.trace = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        state.trace = self.parent
+        self.finished = True
+
+
+def under(trace: Trace, function: Rule, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function with `trace` as the current trace."""
+    before = state.trace
+    state.trace = trace
+    try:
+        return function(*args, **kwargs)
+    finally:
+        state.trace = before
+
+
+class Tracer(Array):
+    """An array that belongs to a trace."""
+
+    __slots__ = ("owner",)
+    owner: Trace
+
+    def known_value(self) -> np.ndarray | None:
+        return None
+
+    def origin(self) -> str:
+        """Sentences on where the value came from, and on how to do without its contents."""
+        return "Use lax.cond or jnp.where to choose by value."
+
+    def require_value(self, use: str, error: type[Exception] | None = None) -> np.ndarray:
+        if self.owner.finished:
+            raise escaped(self)
+        raise (error or ConcretizationTypeError)(
+            f"{use} needs a concrete value at {user_source()}, but {self.aval} is traced by "
+            f"{self.owner.name}.\n{self.origin()}"
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TracerArrayConversionError(
+            f"A NumPy function was given {self.aval} at {user_source()}, which is traced by "
+            f"{self.owner.name}. Use jax.numpy in place of numpy, and jnp.asarray(a)[i] to index "
+            f"a NumPy array.\n{self.origin()}"
+        )
+
+    def __reduce__(self) -> NoReturn:
+        raise ConcretizationTypeError(located(f"{self!r} cannot be pickled: it has no value."))
+
+    def __repr__(self) -> str:
+        return f"Traced<{self.aval}> by {self.owner.name}"
+
+
+def escaped(tracer: Tracer) -> UnexpectedTracerError:
+    """The error for a tracer that is used where its trace is not in force."""
+    if tracer.owner.finished:
+        cure = (
+            "That transformation has ended, so the value leaked through a global, an attribute or "
+            "a container. Return it from the function instead."
+        )
+    else:
+        cure = (
+            "A custom derivative rule, a callback or another thread closed over it. Pass it as an "
+            "argument instead."
+        )
+    return UnexpectedTracerError(
+        located(f"{tracer.aval}, traced by {tracer.owner.name}, was used outside it. {cure}")
+    )
+
+
+def require_concrete(operands: Sequence[Array]) -> None:
+    """Raise the right error for an escaped tracer or a deleted array."""
+    for operand in operands:
+        if isinstance(operand, Tracer):
+            raise escaped(operand)
+        cast(ConcreteArray, operand).live_buffer()
+
+
+def check_finite(name: str, results: Sequence[Array]) -> None:
+    """What `jax_debug_nans` and `jax_debug_infs` ask for."""
+    settings = state.settings
+    for result in results:
+        if result.aval.kind in dtypes.INEXACT and (value := result.known_value()) is not None:
+            if settings.debug_nans and np.isnan(value).any():
+                raise FloatingPointError(located(f"invalid value (nan) encountered in {name}"))
+            if settings.debug_infs and np.isinf(value).any():
+                raise FloatingPointError(located(f"invalid value (inf) encountered in {name}"))
+
+
+def checked_at_result(function: Function) -> Function:
+    """Mark a library function that makes NaN or infinity in lanes that it then discards."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not (state.settings.debug_nans or state.settings.debug_infs):
+            return function(*args, **kwargs)
+        with override(debug_nans=False, debug_infs=False):
+            result = function(*args, **kwargs)
+        results = result if isinstance(result, tuple | list) else [result]
+        check_finite(function.__name__, [x for x in results if isinstance(x, Array)])
+        return result
+
+    return cast(Function, call)
+
+
+class EagerTrace(Trace):
+    """Computes each operation at once, on its operands' device."""
+
+    __slots__ = ()
+
+    def process(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
+        avals, buffers, device = [], [], CPU
+        try:
+            for operand in operands:
+                avals.append(operand.aval)
+                buffers.append(operand.buffer)
+                device = operand.device
+        except AttributeError:
+            require_concrete(operands)
+            raise
+        if primitive.evaluate:
+            return primitive.evaluate(*operands, **params)
+        aval = primitive.result_type(avals, params)
+        buffer = device.execute(primitive, buffers, params)
+        result: Any
+        if primitive.multiple_results:
+            result = [ConcreteArray(a, np.asarray(b), device) for a, b in zip(aval, buffer)]
+        else:
+            # NumPy returns a scalar object in place of an array of shape ().
+            result = ConcreteArray(aval, buffer if aval.ndim else np.asarray(buffer), device)
+        settings = state.settings
+        if settings.debug_nans or settings.debug_infs:
+            check_finite(primitive.name, result if primitive.multiple_results else [result])
+        return result
+
+
+EAGER = ThreadState.trace = EagerTrace("eager execution")

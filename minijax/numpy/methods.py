@@ -1,0 +1,9 @@
+"""To be filled."""
+
+
+class ArrayMethods:
+    pass
+
+
+def install() -> None:
+    pass

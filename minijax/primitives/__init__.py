@@ -1,0 +1,1 @@
+"""First-order operations by family, each with its shape, NumPy, derivative and batching rules."""

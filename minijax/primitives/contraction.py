@@ -1,0 +1,143 @@
+"""The general matrix product.
+
+Axes are paired between the operands as *batch* or *contracted*; the rest are *free*. The result
+has the batch axes, then the free axes of the left operand, then those of the right.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minijax.core import dtypes
+from minijax.core.abstract import Shape, ShapedArray
+from minijax.core.array import Array
+from minijax.core.trace import Axis, Linear, Primitive, Rule
+from minijax.primitives.broadcasting import (
+    Axes,
+    Tangent,
+    check_axes,
+    check_kind,
+    check_same_dtype,
+    shifted,
+    without,
+)
+from minijax.primitives.elementwise import add_tangents, known
+from minijax.primitives.movement import inverse_order, move_axis, transpose
+
+Paired = tuple[Axes, Axes]
+
+
+def free_axes(ndim: int, contracted: Paired, batch: Paired, side: int) -> Axes:
+    return without(range(ndim), contracted[side] + batch[side])
+
+
+def _shape(x: ShapedArray, y: ShapedArray, *, contracted: Paired, batch: Paired) -> ShapedArray:
+    check_same_dtype("dot_general", (x, y))
+    check_kind("dot_general", x, dtypes.NUMBER_OR_BOOL)
+    for side, operand in enumerate((x, y)):
+        check_axes("dot_general", operand, contracted[side] + batch[side])
+    for verb, (left, right) in (("contract", contracted), ("share a batch", batch)):
+        sizes = tuple(x.shape[a] for a in left), tuple(y.shape[a] for a in right)
+        if sizes[0] != sizes[1]:
+            raise TypeError(
+                f"dot_general: shapes {x.shape} and {y.shape} do not {verb}: axes {left} and "
+                f"{right} have the sizes {sizes[0]} and {sizes[1]}."
+            )
+    shape = (
+        *(x.shape[axis] for axis in batch[0]),
+        *without(x.shape, contracted[0] + batch[0]),
+        *without(y.shape, contracted[1] + batch[1]),
+    )
+    return ShapedArray(shape, x.dtype, x.weak_type and y.weak_type)
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_matrices(x: Shape, y: Shape, contracted: Paired, batch: Paired) -> tuple[Shape, ...]:
+    """The axis order and shape that make each operand a stack of matrices; the result's shape."""
+
+    def layout(shape: Shape, *groups: Axes) -> tuple[Shape, Shape]:
+        return sum(groups, ()), tuple(math.prod(shape[axis] for axis in group) for group in groups)
+
+    rows, columns = free_axes(len(x), contracted, batch, 0), free_axes(len(y), contracted, batch, 1)
+    result = (*(x[axis] for axis in batch[0] + rows), *(y[axis] for axis in columns))
+    left, right = (
+        layout(x, batch[0], rows, contracted[0]),
+        layout(y, batch[1], contracted[1], columns),
+    )
+    return *left, *right, result
+
+
+def _numpy(x: np.ndarray, y: np.ndarray, *, contracted: Paired, batch: Paired) -> np.ndarray:
+    dtype = x.dtype
+    if dtypes.is_half(dtype):
+        x, y = x.astype(np.float32), y.astype(np.float32)
+    x_order, x_shape, y_order, y_shape, shape = _as_matrices(x.shape, y.shape, contracted, batch)
+    x, y = x.transpose(x_order).reshape(x_shape), y.transpose(y_order).reshape(y_shape)
+    return np.matmul(x, y).reshape(shape).astype(dtype, copy=False)
+
+
+def bilinear_jvp(primitive: Primitive) -> Rule:
+    def jvp(primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any) -> Any:
+        (x, y), (dx, dy) = primals, tangents
+        result = primitive.bind(x, y, **params)
+        by_x = None if dx is None else primitive.bind(dx, y, **params)
+        return result, add_tangents(by_x, None if dy is None else primitive.bind(x, dy, **params))
+
+    return jvp
+
+
+def _transpose(cotangent: Array, x: Any, y: Any, *, contracted: Paired, batch: Paired) -> Any:
+    shared = tuple(range(len(batch[0])))
+    rows = free_axes(x.aval.ndim, contracted, batch, 0)
+    columns = free_axes(y.aval.ndim, contracted, batch, 1)
+    first_column = len(shared) + len(rows)
+
+    def summed_axes(side: int) -> Axes:
+        """The contracted axes of one side, in the order in which the other side has them."""
+        return tuple(own for _, own in sorted(zip(contracted[1 - side], contracted[side])))
+
+    if isinstance(x, Linear):
+        over = range(first_column, cotangent.ndim), columns
+        result = dot_general(cotangent, known(y, "dot_general"), over, (shared, batch[1]))
+        return [transpose(result, inverse_order(batch[0] + rows + summed_axes(0))), None]
+    result = dot_general(x, cotangent, (rows, range(len(shared), first_column)), (batch[0], shared))
+    return [None, transpose(result, inverse_order(batch[1] + summed_axes(1) + columns))]
+
+
+def _batch(
+    axis: Axis,
+    operands: Sequence[Array],
+    batched: Sequence[bool],
+    *,
+    contracted: Paired,
+    batch: Paired,
+) -> Array:
+    x, y = operands
+    summed, shared = (
+        [shifted(axes) if mapped else axes for axes, mapped in zip(pair, batched)]
+        for pair in (contracted, batch)
+    )
+    if all(batched):
+        return dot_general(x, y, summed, [(0, *axes) for axes in shared])
+    position = len(batch[0]) if batched[0] else x.ndim - len(contracted[0])
+    return move_axis(dot_general(x, y, summed, shared), position, 0)
+
+
+dot_p = Primitive("dot_general", shape=_shape, numpy=_numpy, transpose=_transpose, batch=_batch)
+dot_p.jvp = bilinear_jvp(dot_p)
+
+
+def dot_general(
+    x: Array,
+    y: Array,
+    contracted: Sequence[Iterable[int]],
+    batch: Sequence[Iterable[int]] = ((), ()),
+) -> Array:
+    return dot_p.bind(
+        x, y, contracted=tuple(map(tuple, contracted)), batch=tuple(map(tuple, batch))
+    )

@@ -1,0 +1,139 @@
+"""Convolution, in one layout: `x[G, N, *S, C]` with `w[G, *K, C, O]` gives `[G, N, *S', O]`.
+
+G counts groups, N examples, C input features and O output features. `lax` transposes every other
+layout to this one, and the compiler folds those transposes into its packing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from minijax.core import dtypes
+from minijax.core.abstract import Shape, ShapedArray
+from minijax.core.array import Array
+from minijax.core.trace import Axis, Linear, Primitive
+from minijax.primitives.broadcasting import Tangent, check_kind, check_same_dtype
+from minijax.primitives.contraction import bilinear_jvp, dot_general
+from minijax.primitives.elementwise import known
+from minijax.primitives.movement import dilated, move_axis, pad, reshape, reverse, transpose
+from minijax.primitives.windows import window_count, windows
+
+Edges = tuple[tuple[int, int], ...]
+
+
+def _shape(
+    x: ShapedArray,
+    w: ShapedArray,
+    *,
+    strides: Shape,
+    padding: Edges,
+    input_dilation: Shape,
+    kernel_dilation: Shape,
+) -> ShapedArray:
+    check_same_dtype("conv", (x, w))
+    check_kind("conv", x, dtypes.NUMBER_OR_BOOL)
+    ranks = {x.ndim - 3, w.ndim - 3, *map(len, (strides, padding, input_dilation, kernel_dilation))}
+    if len(ranks) > 1 or x.shape[0] != w.shape[0] or x.shape[-1] != w.shape[-2]:
+        raise TypeError(
+            f"conv: the input {x} (groups, batch, space, features) does not match the kernel {w} "
+            f"(groups, space, in, out) with strides {strides} and padding {padding}."
+        )
+    if any(step < 1 for step in (*strides, *input_dilation, *kernel_dilation, *w.shape[1:-2])):
+        raise TypeError(f"conv: strides, dilations and the window of {w} must be positive.")
+    padded = [
+        dilated(n, d) + sum(edges) for n, d, edges in zip(x.shape[2:], input_dilation, padding)
+    ]
+    if any(length < 0 for length in padded):
+        raise TypeError(f"conv: the padding {padding} removes more than all of {x}.")
+    space = map(window_count, padded, w.shape[1:], strides, kernel_dilation)
+    return ShapedArray((*x.shape[:2], *space, w.shape[-1]), x.dtype)
+
+
+def _as_product(x: Array, w: Array, **params: Any) -> Array:
+    """The product of the kernel with every window of the padded input."""
+    conv_p.result_type((x.aval, w.aval), params)
+    edges = [(*each, step - 1) for each, step in zip(params["padding"], params["input_dilation"])]
+    x = pad(x, 0, [(0, 0, 0), (0, 0, 0), *edges, (0, 0, 0)])
+    for axis, steps in enumerate(zip(w.shape[1:], params["strides"], params["kernel_dilation"])):
+        x = windows(x, 2 + 2 * axis, *steps)
+    within_window = (*range(3, x.ndim - 1, 2), x.ndim - 1)
+    return dot_general(x, w, (within_window, range(1, w.ndim - 1)), ((0,), (0,)))
+
+
+def _swap_with_last(x: Array, axis: int) -> Array:
+    order = list(range(x.ndim))
+    order[axis], order[-1] = order[-1], order[axis]
+    return transpose(x, order)
+
+
+def _transpose(
+    cotangent: Array,
+    x: Any,
+    w: Any,
+    *,
+    strides: Shape,
+    padding: Edges,
+    input_dilation: Shape,
+    kernel_dilation: Shape,
+) -> list[Tangent]:
+    if not (cotangent.size and x.aval.size):
+        return [None, None]
+    spans = list(
+        zip(
+            [low for low, _ in padding],
+            map(dilated, x.aval.shape[2:], input_dilation),
+            map(dilated, w.aval.shape[1:], kernel_dilation),
+            map(dilated, cotangent.shape[2:], strides),
+        )
+    )
+    if isinstance(x, Linear):
+        flipped = _swap_with_last(reverse(known(w, "conv"), range(1, w.ndim - 2)), -2)
+        edges = tuple((kernel - 1 - low, size - out + low) for low, size, kernel, out in spans)
+        return [conv(cotangent, flipped, input_dilation, edges, strides, kernel_dilation), None]
+    # The cotangent is the kernel of this convolution, and the examples are its features.
+    edges = tuple((low, out + kernel - 1 - size - low) for low, size, kernel, out in spans)
+    kernel = move_axis(cotangent, 1, -2)
+    result = conv(_swap_with_last(x, 1), kernel, kernel_dilation, edges, input_dilation, strides)
+    return [None, move_axis(result, 1, -2)]
+
+
+def _batch(axis: Axis, operands: Sequence[Array], batched: Sequence[bool], **params: Any) -> Array:
+    """The mapped axis joins the groups, the examples or the output features."""
+
+    def fold(value: Array, into: int) -> Array:
+        moved, shape = move_axis(value, 0, into), value.shape[1:]
+        return reshape(moved, (*shape[:into], axis.size * shape[into], *shape[into + 1 :]))
+
+    x, w = operands
+    if all(batched):
+        into, size, x, w = 0, x.shape[1], fold(x, 0), fold(w, 0)
+    elif batched[0]:
+        into, size, x = 1, x.shape[2], fold(x, 1)
+    else:
+        into, size, w = x.ndim - 1, w.shape[-1], fold(w, x.ndim - 1)
+    result = conv_p.bind(x, w, **params)
+    split = (*result.shape[:into], axis.size, size, *result.shape[into + 1 :])
+    return move_axis(reshape(result, split), into, 0)
+
+
+conv_p = Primitive("conv", shape=_shape, transpose=_transpose, batch=_batch, decompose=_as_product)
+conv_p.jvp = bilinear_jvp(conv_p)
+
+
+def conv(
+    x: Array,
+    w: Array,
+    strides: Shape,
+    padding: Edges,
+    input_dilation: Shape,
+    kernel_dilation: Shape,
+) -> Array:
+    return conv_p.bind(
+        x,
+        w,
+        strides=strides,
+        padding=padding,
+        input_dilation=input_dilation,
+        kernel_dilation=kernel_dilation,
+    )

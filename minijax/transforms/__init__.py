@@ -1,0 +1,1 @@
+"""Transformations as interpreters, and the primitives that contain functions."""

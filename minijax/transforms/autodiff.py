@@ -1,0 +1,282 @@
+"""The differentiation API. Reverse mode is jvp, then partial evaluation, then transposition."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from minijax.core import dtypes
+from minijax.core.abstract import ShapedArray
+from minijax.core.array import Array, abstract_value, scalar
+from minijax.core.jaxpr import Jaxpr
+from minijax.core.source import entry_point, function_name, located, transformed
+from minijax.core.config import state
+from minijax.core.tree import PyTreeDef, flatten
+from minijax.core.tree_nodes import Partial
+from minijax.primitives.broadcasting import or_zeros, zeros
+from minijax.transforms.flattening import (
+    Flattened,
+    as_positions,
+    avals_of,
+    chosen,
+    flatten_arrays,
+    flatten_call,
+    merged,
+    positional_names,
+    resolve_positions,
+    with_others_fixed,
+)
+from minijax.transforms.jvp import jvp_flat
+from minijax.transforms.partial_eval import linearize_flat
+from minijax.transforms.transpose import backward_pass, pull_back
+
+
+def _checked_tangents(
+    tree: Any, structure: PyTreeDef, avals: Sequence[ShapedArray], what: str
+) -> list[Array]:
+    """The leaves of tangents or cotangents, which must be shaped like their primals."""
+    tangents, found = flatten_arrays(tree, f"The {what}")
+    if found != structure:
+        message = f"The {what} must have the tree structure {structure}, but it has {found}."
+        raise TypeError(located(message))
+    for position, (tangent, aval) in enumerate(zip(tangents, avals)):
+        if not tangent.aval.matches(expected := aval.to_tangent_aval()):
+            error = ValueError if what == "cotangent" or tangent.shape != aval.shape else TypeError
+            raise error(
+                located(
+                    f"The {what}{structure.leaf_paths()[position]} must be {expected}, as its "
+                    f"primal is {aval}, but it is {tangent.aval}."
+                )
+            )
+    return tangents
+
+
+class _WithoutAux:
+    """Sets aside the second of a function's two results, which may hold anything."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.__name__ = function_name(function)
+
+    def __call__(self, *args: Any) -> Any:
+        pair = self.function(*args)
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            message = f"With has_aux=True, {self.__name__} must return a pair, not {pair!r:.80}."
+            raise TypeError(located(message))
+        trace: Any = state.trace
+        leaves, structure = flatten(pair[1])
+        self.aux = structure.unflatten(trace.unwrap(leaves)[0])
+        return pair[0]
+
+
+def _flatten(fun: Any, primals: Sequence[Any], has_aux: bool) -> tuple[Flattened, list[Array]]:
+    if not callable(fun):
+        raise TypeError(f"Expected a callable value, got {fun!r}.")
+    return flatten_call(_WithoutAux(fun) if has_aux else fun, primals)
+
+
+def _aux(flat: Flattened) -> tuple[Any, ...]:
+    return (flat.function.aux,) if isinstance(flat.function, _WithoutAux) else ()
+
+
+@entry_point
+def jvp(
+    fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`fun(*primals)` and its derivative in the direction `tangents`, by forward mode."""
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError(
+            located("jvp takes its primals and tangents as tuples, one item for each argument.")
+        )
+    flat, arrays = _flatten(fun, primals, has_aux)
+    given = _checked_tangents(
+        tuple(tangents), flat.in_tree.children()[0], avals_of(arrays), "tangent"
+    )
+    results, out = jvp_flat(flat, arrays, given, f"jvp({function_name(fun)})")
+    filled = map(or_zeros, out, avals_of(results))
+    return flat.out_tree.unflatten(results), flat.out_tree.unflatten(filled), *_aux(flat)
+
+
+class _LinearMap:
+    """The derivative of a function at a point, apart from its residuals."""
+
+    def __init__(self, fun: Any, primals: Sequence[Any], has_aux: bool, kind: str) -> None:
+        flat, arrays = _flatten(fun, primals, has_aux)
+        linearized = linearize_flat(flat, arrays, f"{kind}({function_name(fun)})")
+        self.jaxpr: Jaxpr = linearized.jaxpr
+        self.nonzero = linearized.nonzero
+        self.in_tree, self.out_tree = flat.in_tree.children()[0], flat.out_tree
+        self.in_avals, self.out_avals = avals_of(arrays), avals_of(linearized.results)
+        self._outputs = (
+            flat.out_tree.unflatten(linearized.results),
+            linearized.residuals,
+            _aux(flat),
+        )
+
+    def take_outputs(self) -> tuple[Any, list[Array], tuple[Any, ...]]:
+        """The result, the residuals and the aux. They leave this object, which holds no arrays."""
+        return vars(self).pop("_outputs")
+
+    @entry_point
+    def forward(self, residuals: list[Array], *tangents: Any) -> Any:
+        given = _checked_tangents(tangents, self.in_tree, self.in_avals, "tangent")
+        results = merged(self.nonzero, self.jaxpr(*residuals, *given))
+        return self.out_tree.unflatten(map(or_zeros, results, self.out_avals))
+
+    @entry_point
+    def backward(self, residuals: list[Array], *cotangents: Any) -> Any:
+        if len(cotangents) != 1:
+            raise TypeError(
+                located(
+                    f"The function from vjp takes one argument, shaped like the result, but got "
+                    f"{len(cotangents)}. Pass a tuple of results as one tuple."
+                )
+            )
+        given = _checked_tangents(cotangents[0], self.out_tree, self.out_avals, "cotangent")
+        results = backward_pass(self.jaxpr, residuals, chosen(given, self.nonzero))
+        return self.in_tree.unflatten(map(or_zeros, results, self.in_avals))
+
+
+@entry_point
+def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)`, and a function that gives its jvp there without running `fun` again."""
+    linear = _LinearMap(fun, primals, has_aux, "linearize")
+    result, residuals, aux = linear.take_outputs()
+    return result, Partial(linear.forward, residuals), *aux
+
+
+@entry_point
+def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)`, and a function from a cotangent of that to cotangents of `primals`."""
+    linear = _LinearMap(fun, primals, has_aux, "vjp")
+    result, residuals, aux = linear.take_outputs()
+    return result, Partial(linear.backward, residuals), *aux
+
+
+@entry_point
+def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Callable[..., Any]:
+    """The transpose of a linear function. Only the shapes and dtypes of `primals` are used."""
+    flat, avals = flatten_call(fun, primals, convert=abstract_value)
+    jaxpr, closure = flat.stage(avals, "linear_transpose")
+    kinds = {aval.kind in dtypes.INEXACT for aval in avals + jaxpr.out_avals}
+    if len(kinds) > 1:
+        raise TypeError(located("linear_transpose cannot mix integer and floating-point values."))
+
+    @entry_point
+    def transposed(cotangent: Any) -> Any:
+        given, structure = flatten_arrays(cotangent, "The cotangent")
+        expected = jaxpr.out_avals
+        if structure != flat.out_tree or not all(
+            map(ShapedArray.matches, avals_of(given), expected)
+        ):
+            wanted = flat.out_tree.unflatten(expected)
+            raise TypeError(located(f"The cotangent must be shaped like the result, {wanted}."))
+        results = pull_back(jaxpr, [False] * len(closure) + [True] * len(avals), closure, given)
+        filled = [zeros(aval) if each is None else each for each, aval in zip(results, avals)]
+        return flat.in_tree.unflatten(filled)[0]
+
+    return transposed
+
+
+def choose_arguments(
+    fun: Callable[..., Any], argnums: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Callable[..., Any], list[Any], Callable[[], list[str]]]:
+    """`fun` as a function of the arguments to differentiate by, these, and their leaves' names."""
+    positions = resolve_positions(as_positions(argnums), len(args), "argnums")
+    if len(set(positions)) < len(positions):
+        raise ValueError(located(f"argnums={argnums} names an argument twice."))
+
+    def names() -> list[str]:
+        all_names = positional_names(fun, len(args))
+        return [all_names[i] + path for i in positions for path in flatten(args[i])[1].leaf_paths()]
+
+    return with_others_fixed(fun, args, positions, kwargs), [args[i] for i in positions], names
+
+
+def check_dtypes(
+    avals: Sequence[ShapedArray], kinds: str, need: str, names: Callable[[], Sequence[str]]
+) -> None:
+    for position, aval in enumerate(avals):
+        if aval.kind not in kinds:
+            raise TypeError(
+                located(f"{need}, but `{names()[position]}` has the dtype {aval.dtype}.")
+            )
+
+
+def check_reverse_dtypes(
+    kind: str,
+    inputs: Sequence[ShapedArray],
+    outputs: Sequence[ShapedArray],
+    names: Callable[[], Sequence[str]],
+    holomorphic: bool,
+    allow_int: bool,
+) -> None:
+    results = functools.partial(list, ["the result"] * len(outputs))
+    if holomorphic:
+        need = f"{kind} with holomorphic=True requires complex inputs and outputs"
+        check_dtypes(inputs, "c", need, names)
+        check_dtypes(outputs, "c", need, results)
+        return
+    if not allow_int:
+        need = f"{kind} requires real or complex inputs (or allow_int=True)"
+        check_dtypes(inputs, dtypes.INEXACT, need, names)
+    need = f"{kind} requires real-valued outputs (for complex ones, use holomorphic=True or vjp)"
+    check_dtypes(outputs, "f", need, results)
+
+
+def value_and_grad(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[..., tuple[Any, Any]]:
+    """A function that returns the value of `fun`, a scalar, and its gradient; see `grad`."""
+
+    @transformed(fun)
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        partial, free, names = choose_arguments(fun, argnums, args, kwargs)
+        flat, primals = _flatten(partial, free, has_aux)
+        results, nonzero, jaxpr, residuals = linearize_flat(
+            flat, primals, f"grad({function_name(fun)})"
+        )
+        value = flat.out_tree.unflatten(results)
+        if not isinstance(value, Array) or value.ndim:
+            found = value.aval if isinstance(value, Array) else flat.out_tree
+            raise TypeError(
+                located(
+                    f"grad is defined only for scalar-output functions, but {function_name(fun)} "
+                    f"returned {found}. Sum it, or use has_aux=True, vjp or jacrev."
+                )
+            )
+        avals = avals_of(primals)
+        check_reverse_dtypes("grad", avals, [value.aval], names, holomorphic, allow_int)
+        one = scalar(1, value.dtype, value.weak_type)
+        cotangents = backward_pass(jaxpr, residuals, chosen([one], nonzero))
+        gradients = flat.in_tree.unflatten(map(or_zeros, cotangents, avals))[0]
+        gradient = gradients if isinstance(argnums, Iterable) else gradients[0]
+        return ((value, *_aux(flat)) if has_aux else value), gradient
+
+    return differentiated
+
+
+def grad(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[..., Any]:
+    """A function that returns the gradient of `fun`, a scalar, by the arguments at `argnums`.
+
+    With `has_aux`, `fun` returns `(scalar, aux)` and the new function returns `(gradient, aux)`.
+    """
+    both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
+
+    @transformed(fun)
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        value, gradient = both(*args, **kwargs)
+        return (gradient, value[1]) if has_aux else gradient
+
+    return differentiated

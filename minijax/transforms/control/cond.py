@@ -1,0 +1,227 @@
+"""`cond` and `switch`: run one of several jaxprs, chosen by an index that is in range."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minijax.core import dtypes
+from minijax.core.abstract import ShapedArray
+from minijax.core.array import Array, as_array
+from minijax.core.config import state
+from minijax.core.jaxpr import Jaxpr
+from minijax.core.source import entry_point, located
+from minijax.core.staging import share_closures, stage_closed
+from minijax.core.trace import Axis, HigherOrderPrimitive, Tracer
+from minijax.primitives.broadcasting import Tangent, broadcast_in_dim, zeros
+from minijax.primitives.elementwise import (
+    convert,
+    eq,
+    maximum,
+    minimum,
+    ne,
+    select,
+    stop_gradient,
+)
+from minijax.transforms.call import check_call
+from minijax.transforms.control.signatures import check_same_types
+from minijax.transforms.flattening import (
+    Mask,
+    avals_of,
+    chosen,
+    cut,
+    either,
+    flatten_call,
+    inverted,
+    merged,
+    present,
+)
+from minijax.transforms.jvp import jvp_jaxpr
+from minijax.transforms.partial_eval import PartialTrace, Split, split_jaxpr
+from minijax.transforms.transpose import linear_mask, transpose_jaxpr
+from minijax.transforms.vmap import batch_all, batch_jaxpr, widen
+
+Branches = tuple[Jaxpr, ...]
+
+
+def _shape(index: ShapedArray, *avals: ShapedArray, branches: Branches) -> list[ShapedArray]:
+    for branch in branches:
+        check_call("cond", branch, avals)
+    return [
+        results[0].update(weak_type=all(aval.weak_type for aval in results))
+        for results in zip(*(branch.out_avals for branch in branches))
+    ]
+
+
+def _alike(transform: Callable[..., Any], branches: Branches, *args: Any) -> tuple[Branches, Mask]:
+    """Transform each branch, forcing a result's property on all if any branch gives it."""
+    mask = either(*(transform(branch, *args)[1] for branch in branches))
+    return tuple(transform(branch, *args, mask)[0] for branch in branches), mask
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, branches: Branches) -> Any:
+    nonzero = present(tangents[1:])
+    derivatives, out_nonzero = _alike(jvp_jaxpr, branches, nonzero)
+    outputs = cond_p.bind(*primals, *chosen(tangents[1:], nonzero), branches=derivatives)
+    results, out_tangents = cut(outputs, len(out_nonzero))
+    return results, merged(out_nonzero, out_tangents)
+
+
+def _split(
+    trace: PartialTrace, operands: Sequence[Array], unknown: Mask, *, branches: Branches
+) -> list[Array]:
+    """The known `cond` returns the residuals of every branch: zeros for those that did not run."""
+    if unknown[0]:
+        return trace.record(cond_p, operands, {"branches": branches})
+    index, inputs, unknown = operands[0], operands[1:], unknown[1:]
+    out_unknown = either(*(split_jaxpr(branch, unknown).out_unknown for branch in branches))
+    splits = [split_jaxpr(branch, unknown, out_unknown) for branch in branches]
+    known, count = chosen(inputs, inverted(unknown)), splits[0].known_count
+    # A residual that is an input needs no place among the results.
+    computed = [[atom not in s.known.invars for atom in s.known.outvars[count:]] for s in splits]
+    saved = [chosen(s.known.out_avals[count:], mask) for s, mask in zip(splits, computed)]
+
+    def now(number: int, split: Split) -> Jaxpr:
+        def run(*args: Array) -> list[Array]:
+            results, residuals = cut(split.known(*args), count)
+            groups = [list(map(zeros, avals)) for avals in saved]
+            groups[number] = chosen(residuals, computed[number])
+            return results + [value for group in groups for value in group]
+
+        return stage_closed(run, avals_of(known))
+
+    outputs = cond_p.bind(index, *known, branches=tuple(now(*each) for each in enumerate(splits)))
+    later_operands = [*outputs[count:], *known, *chosen(inputs, unknown)]
+
+    def later(number: int, split: Split) -> Jaxpr:
+        def run(*args: Array) -> list[Array]:
+            *groups, known_args, unknown_args = cut(args, *map(len, saved), len(known))
+            given: dict[Any, Array] = dict(zip(split.known.invars, known_args))
+            passed = [given[atom] for atom in split.known.outvars[count:] if atom in given]
+            return split.unknown(*merged(computed[number], groups[number], passed), *unknown_args)
+
+        return stage_closed(run, avals_of(later_operands))
+
+    params = {"branches": tuple(later(*each) for each in enumerate(splits))}
+    return merged(out_unknown, trace.record(cond_p, [index, *later_operands], params), outputs)
+
+
+def _transpose(cotangents: Sequence[Any], index: Array, *operands: Any, branches: Branches) -> Any:
+    linear, nonzero = linear_mask(operands), present(cotangents)
+    transposed = tuple(transpose_jaxpr(branch, linear, nonzero, True)[0] for branch in branches)
+    inputs = chosen(operands, inverted(linear)) + chosen(cotangents, nonzero)
+    results: list[Tangent] = merged(linear, cond_p.bind(index, *inputs, branches=transposed))
+    return [None, *results]
+
+
+def select_examples(active: Array, on_true: Array, on_false: Array) -> Array:
+    """Choose between two batches, example by example."""
+    return select(broadcast_in_dim(active, on_true.shape, (0,)), on_true, on_false)
+
+
+def differentiable_where(active: Array, x: Array) -> Array:
+    """`x`, with no derivative in the other examples: a NaN there must not reach a gradient."""
+    return select_examples(active, x, stop_gradient(x)) if x.aval.kind in dtypes.INEXACT else x
+
+
+def _may_be_differentiated(x: Array) -> bool:
+    return isinstance(x, Tracer) and x.aval.kind in dtypes.INEXACT
+
+
+def _batch(axis: Axis, operands: Sequence[Array], batched: Mask, *, branches: Branches) -> Any:
+    index, *inputs = operands
+    if not batched[0]:
+        mapped, out_batched = _alike(batch_jaxpr, branches, axis, batched[1:])
+        return cond_p.bind(*operands, branches=mapped), out_batched
+    # Examples take different branches, so run them all and select.
+    # A shared input is widened only where a gradient could flow to it.
+    wanted = either(batched[1:], [_may_be_differentiated(x) for x in inputs])
+    inputs = widen(axis, inputs, batched[1:], wanted)
+    results: list[Array] = []
+    for number, branch in enumerate(branches):
+        active = eq(index, number)
+        guarded = [
+            differentiable_where(active, x) if each else x for x, each in zip(inputs, wanted)
+        ]
+        taken = batch_all(branch, axis, guarded, wanted)
+        results = [select_examples(active, *pair) for pair in zip(taken, results)] or taken
+    return results, [True] * len(results)
+
+
+cond_p: HigherOrderPrimitive = HigherOrderPrimitive(
+    "cond",
+    shape=_shape,
+    evaluate=lambda index, *operands, branches: branches[int(index)](*operands),
+    jvp=_jvp,
+    split=_split,
+    transpose=_transpose,
+    batch=_batch,
+    lower=lambda graph, index, *operands, branches: graph.branch(index, branches, operands),
+)
+
+
+def _choose(
+    name: str, index: Array, branches: dict[str, Callable[..., Any]], operands: Sequence[Any]
+) -> Any:
+    for label, branch in branches.items():
+        if not callable(branch):
+            raise TypeError(located(f"{name}: {label} must be a function, not {branch!r:.80}."))
+    if state.settings.disable_jit and index.known_value() is not None:
+        return list(branches.values())[int(index)](*operands)
+    staged, signatures = [], []
+    for label, branch in branches.items():
+        flat, arrays = flatten_call(branch, operands)
+        staged.append(flat.stage(avals_of(arrays), name))
+        signatures.append((flat.out_tree, staged[-1][0].out_avals))
+        check_same_types(
+            f"The branches of {name} must return the same types",
+            "result",
+            (next(iter(branches)), label),
+            signatures[0],
+            signatures[-1],
+            "Make them agree with astype, reshape or zeros_like.",
+        )
+    jaxprs, closure = share_closures(staged)
+    return flat.out_tree.unflatten(cond_p.bind(index, *closure, *arrays, branches=tuple(jaxprs)))
+
+
+def _scalar_choice(value: Any, kinds: str, demand: str) -> Array:
+    array = as_array(value)
+    if array.ndim or array.aval.kind not in kinds:
+        raise TypeError(located(f"{demand}, got {array.aval}. Use jnp.where or vmap for an array."))
+    return array
+
+
+@entry_point
+def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any, **named: Any) -> Any:
+    """`branches[index](*operands)`, with the index clamped into range."""
+    index = _scalar_choice(index, dtypes.INTEGER, "The index of switch must be an integer scalar")
+    branches = tuple(branches)
+    if not branches:
+        raise ValueError(located("switch needs at least one branch."))
+    last = min(len(branches) - 1, dtypes.extremes(index.dtype)[1])
+    index = convert(minimum(maximum(index, 0), last), dtypes.INT32)
+    labelled = {f"branch {number}": branch for number, branch in enumerate(branches)}
+    return _choose("switch", index, labelled, _with_keyword(operands, **named))
+
+
+@entry_point
+def cond(
+    pred: Any,
+    true_fun: Callable[..., Any],
+    false_fun: Callable[..., Any],
+    *operands: Any,
+    **named: Any,
+) -> Any:
+    """`true_fun(*operands) if pred else false_fun(*operands)`, for a `pred` that may be traced."""
+    pred = _scalar_choice(pred, dtypes.ORDERED, "The predicate of cond must be a scalar")
+    index = convert(pred if pred.aval.kind == "b" else ne(pred, 0), dtypes.INT32)
+    branches = {"false_fun": false_fun, "true_fun": true_fun}
+    return _choose("cond", index, branches, _with_keyword(operands, **named))
+
+
+def _with_keyword(operands: Sequence[Any], **named: Any) -> Sequence[Any]:
+    """A single operand may be given as `operand=`."""
+    if named and (operands or list(named) != ["operand"]):
+        raise TypeError(f"Operands are positional, or one is `operand=`; got {list(named)}.")
+    return operands or list(named.values())

@@ -1,0 +1,246 @@
+"""`while_loop`, with every transformation, reverse mode included.
+
+The operands are constants and then the carry; the condition and the body both take all of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minijax.core import dtypes
+from minijax.core.abstract import ShapedArray
+from minijax.core.array import Array, scalar
+from minijax.core.config import state
+from minijax.core.jaxpr import Jaxpr, pruned
+from minijax.core.source import entry_point, located
+from minijax.core.staging import share_closures
+from minijax.core.trace import Axis, HigherOrderPrimitive
+from minijax.primitives.broadcasting import Tangent, or_zeros, zeros
+from minijax.primitives.elementwise import add, add_tangents, div, ge, gt, lt, sub
+from minijax.primitives.indexing import read_row, write_row
+from minijax.primitives.movement import empty_p
+from minijax.primitives.reductions import reduce_or
+from minijax.transforms.call import check_call
+from minijax.transforms.compilation import run_by_structure
+from minijax.transforms.control.cond import differentiable_where, select_examples
+from minijax.transforms.control.signatures import stage_loop
+from minijax.transforms.flattening import (
+    Flattened,
+    Mask,
+    avals_of,
+    carry_fixed_point,
+    chosen,
+    cut,
+    flatten_call,
+    inverted,
+    merged,
+    present,
+)
+from minijax.transforms.jvp import jvp_jaxpr
+from minijax.transforms.partial_eval import PartialTrace, split_jaxpr, without_effects
+from minijax.transforms.transpose import linear_mask, pull_back
+from minijax.transforms.vmap import batch_jaxpr, batched_aval, widen
+
+# Each checkpoint halves the distance to the iteration wanted, and trip counts have 31 bits.
+CHECKPOINTS = 32
+
+
+def _constant_count(body: Jaxpr) -> int:
+    return len(body.invars) - len(body.outvars)
+
+
+def _shape(*avals: ShapedArray, condition: Jaxpr, body: Jaxpr) -> list[ShapedArray]:
+    check_call("while", condition, avals)
+    check_call("while", body, avals)
+    return body.out_avals
+
+
+def _evaluate(*operands: Array, condition: Jaxpr, body: Jaxpr) -> list[Array]:
+    if not state.settings.disable_jit:
+        return run_by_structure(while_p, operands, {"condition": condition, "body": body})
+    constants, carry = cut(operands, _constant_count(body))
+    while condition(*constants, *carry)[0]:
+        carry = body(*constants, *carry)
+    return carry
+
+
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Any], *, condition: Jaxpr, body: Jaxpr
+) -> Any:
+    count = _constant_count(body)
+    fixed, moving = cut(present(tangents), count)
+    moving = carry_fixed_point(moving, lambda mask: jvp_jaxpr(body, fixed + mask)[1])
+    derivative, _ = jvp_jaxpr(body, fixed + moving, moving)
+    (constants, carry), given = cut(primals, count), chosen(tangents[:count], fixed)
+    initial = [or_zeros(t, x.aval) for t, x in chosen(zip(tangents[count:], carry), moving)]
+    results, out_tangents = while_loop_of_trees(
+        lambda pair: condition(*constants, *pair[0])[0],
+        lambda pair: cut(derivative(*constants, *pair[0], *given, *pair[1]), len(carry)),
+        [carry, initial],
+    )
+    return results, merged(moving, out_tangents)
+
+
+def _unknown_inputs(body: Jaxpr, unknown: Mask) -> tuple[list[bool], list[bool]]:
+    fixed, moving = cut(unknown, _constant_count(body))
+    return fixed, carry_fixed_point(
+        moving, lambda mask: split_jaxpr(body, fixed + mask).out_unknown
+    )
+
+
+def _known_part(jaxpr: Jaxpr, unknown: Mask, force: Mask = ()) -> Jaxpr:
+    split = split_jaxpr(jaxpr, unknown, force)
+    return pruned(split.known, split.known.outvars[: split.known_count])
+
+
+def _split(
+    trace: PartialTrace, operands: Sequence[Array], unknown: Mask, *, condition: Jaxpr, body: Jaxpr
+) -> list[Array]:
+    """With no trip count there is no room for residuals: the recorded loop computes them again."""
+    fixed, moving = _unknown_inputs(body, unknown)
+    mask = fixed + moving
+    if split_jaxpr(condition, mask).out_unknown[0]:
+        return trace.record(while_p, operands, {"condition": condition, "body": body})
+    known = while_p.bind(
+        *chosen(operands, inverted(mask)),
+        condition=_known_part(condition, mask),
+        body=_known_part(body, mask, moving),
+    )
+    again = {"condition": without_effects(condition), "body": without_effects(body)}
+    return merged(moving, chosen(trace.record(while_p, operands, again), moving), known)
+
+
+def _transpose(cotangents: Sequence[Tangent], *operands: Any, condition: Jaxpr, body: Jaxpr) -> Any:
+    """Visit the iterations backwards, finding the carry of each from a stack of checkpoints.
+
+    To reach iteration `target` from the top checkpoint, go half of the way and push, until there.
+    For n iterations this takes O(n log n) steps and touches O(log n) checkpoints.
+    """
+    fixed, moving = _unknown_inputs(body, linear_mask(operands))
+    mask = fixed + moving
+    constants, initial = cut(chosen(operands, inverted(mask)), fixed.count(False))
+    goes_on, step = _known_part(condition, mask), _known_part(body, mask, moving)
+    zero = scalar(0, dtypes.INT32)
+
+    def counted(keep_going: Callable[..., Array], carry: list[Array]) -> tuple[Array, list[Array]]:
+        return while_loop_of_trees(
+            lambda pair: keep_going(*pair),
+            lambda pair: (add(pair[0], 1), step(*constants, *pair[1])),
+            (zero, carry),
+        )
+
+    def push(target: Array, top: Array, positions: Array, stack: list[Array]) -> Any:
+        position = read_row(positions, top)
+        distance = div(add(sub(target, position), 1), 2)
+        _, carry = counted(lambda done, _: gt(distance, done), [read_row(x, top) for x in stack])
+        top = add(top, 1)
+        stack = [write_row(rows, top, x) for rows, x in zip(stack, carry)]
+        return top, write_row(positions, top, add(position, distance)), stack
+
+    def undo(loop: Any) -> Any:
+        target, checkpoints, totals, flowing = loop
+        top, positions, stack = while_loop_of_trees(
+            lambda each: lt(read_row(each[1], each[0]), target),
+            lambda each: push(target, *each),
+            checkpoints,
+        )
+        known = constants + [read_row(rows, top) for rows in stack]
+        parts, back = cut(pull_back(body, mask, known, merged(moving, flowing)), len(totals))
+        totals = list(map(add_tangents, totals, parts))
+        flowing = list(map(or_zeros, back, avals_of(flowing)))
+        return sub(target, 1), (sub(top, 1), positions, stack), totals, flowing
+
+    trips, _ = counted(lambda _, carry: goes_on(*constants, *carry)[0], initial)
+    stack = [
+        write_row(empty_p.bind(aval=batched_aval(CHECKPOINTS, x.aval)), zero, x) for x in initial
+    ]
+    checkpoints = zero, zeros(ShapedArray((CHECKPOINTS,), dtypes.INT32)), stack
+    totals = [zeros(operand.aval) for operand in chosen(operands, fixed)]
+    flowing = [or_zeros(*each) for each in chosen(zip(cotangents, body.out_avals), moving)]
+    _, _, totals, flowing = while_loop_of_trees(
+        lambda loop: ge(loop[0], 0), undo, (sub(trips, 1), checkpoints, totals, flowing)
+    )
+    return merged(mask, totals + flowing)
+
+
+def _batch(
+    axis: Axis, operands: Sequence[Array], batched: Mask, *, condition: Jaxpr, body: Jaxpr
+) -> Any:
+    count = _constant_count(body)
+    fixed, moving = cut(batched, count)
+    moving = carry_fixed_point(moving, lambda mask: batch_jaxpr(body, axis, fixed + mask)[1])
+    diverges = batch_jaxpr(condition, axis, fixed + moving)[1][0]
+    moving = [True] * len(moving) if diverges else moving
+    mask = fixed + moving
+    operands = widen(axis, operands, batched, mask)
+    test, step = batch_jaxpr(condition, axis, mask)[0], batch_jaxpr(body, axis, mask, moving)[0]
+    if not diverges:
+        return while_p.bind(*operands, condition=test, body=step), moving
+
+    # Run until the last example is done; those that are done keep their carry.
+    def advance(loop: Any) -> Any:
+        active, carry = loop
+        inputs = zip(operands[:count] + carry, mask)
+        stepped = step(*(differentiable_where(active, x) if each else x for x, each in inputs))
+        carry = [select_examples(active, *pair) for pair in zip(stepped, carry)]
+        return test(*operands[:count], *carry)[0], carry
+
+    start = test(*operands)[0], operands[count:]
+    return while_loop_of_trees(lambda loop: reduce_or(loop[0], [0]), advance, start)[1], moving
+
+
+while_p: HigherOrderPrimitive = HigherOrderPrimitive(
+    "while",
+    shape=_shape,
+    evaluate=_evaluate,
+    jvp=_jvp,
+    split=_split,
+    transpose=_transpose,
+    batch=_batch,
+    lower=lambda graph, *operands, condition, body: graph.loop(condition, body, operands),
+)
+
+
+def while_loop_of_trees(
+    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
+) -> Any:
+    """`while_loop` as one equation, whatever the settings."""
+    flat, carry = flatten_call(body_fun, [init_val])
+    structure = flat.in_tree.children()[0].children()[0]
+
+    def stage_body(avals: list[ShapedArray]) -> Any:
+        return *flat.stage(avals, "while_loop"), flat.out_tree
+
+    body, body_closure, carry = stage_loop("while_loop", stage_body, carry, structure)
+    test = Flattened(cond_fun, flat.in_tree)
+    condition, condition_closure = test.stage(avals_of(carry), "while_loop")
+    if test.out_tree.nodes != (None,) or condition.out_avals != [ShapedArray((), dtypes.BOOL)]:
+        found = test.out_tree.unflatten(condition.out_avals)
+        raise TypeError(
+            located(f"The cond_fun of while_loop must return a boolean scalar, not {found}.")
+        )
+    (condition, body), closure = share_closures(
+        [(condition, condition_closure), (body, body_closure)]
+    )
+    return structure.unflatten(while_p.bind(*closure, *carry, condition=condition, body=body))
+
+
+@entry_point
+def while_loop(
+    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
+) -> Any:
+    """Apply `body_fun` to a carry for as long as `cond_fun` of it is true, as one native loop.
+
+    Unlike in JAX, `grad` works through it.
+    """
+    if not (callable(cond_fun) and callable(body_fun)):
+        raise TypeError(located("while_loop: cond_fun and body_fun must be functions."))
+    while state.settings.disable_jit:
+        proceed = cond_fun(init_val)
+        if isinstance(proceed, Array) and proceed.known_value() is None:
+            break
+        if not proceed:
+            return init_val
+        init_val = body_fun(init_val)
+    return while_loop_of_trees(cond_fun, body_fun, init_val)

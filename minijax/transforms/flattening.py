@@ -1,0 +1,169 @@
+"""Between users' functions of pytrees and the flat lists of arrays that traces work on."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from minijax.core.abstract import ShapedArray
+from minijax.core.array import Array, as_array
+from minijax.core.jaxpr import Jaxpr
+from minijax.core.source import function_name, located
+from minijax.core.staging import stage
+from minijax.core.tree import PyTreeDef, flatten
+
+Item = TypeVar("Item")
+Mask = Sequence[bool]
+
+
+def flatten_arrays(tree: Any, what: str) -> tuple[list[Array], PyTreeDef]:
+    """The leaves as arrays. `what` names the tree in the error for a leaf that is not one."""
+    leaves, structure = flatten(tree)
+    return as_arrays(leaves, lambda: [what + path for path in structure.leaf_paths()]), structure
+
+
+def as_arrays(
+    leaves: Sequence[Any],
+    names: Callable[[], Sequence[str]],
+    convert: Callable[[Any], Any] = as_array,
+    cure: str = "",
+) -> list[Any]:
+    arrays: list[Any] = []
+    try:
+        for leaf in leaves:
+            arrays.append(convert(leaf))
+    except (TypeError, OverflowError) as error:
+        raise type(error)(located(f"{names()[len(arrays)]}: {error}{cure}")) from None
+    return arrays
+
+
+def positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [names[i] if i < len(names) else f"args[{i}]" for i in range(count)]
+
+
+def argument_names(function: Callable[..., Any], structure: PyTreeDef) -> list[str]:
+    """A name such as `params['w']` for each leaf of `(args, kwargs)`."""
+    args, kwargs = structure.children()
+    keywords = kwargs.nodes[0][1] if kwargs.nodes[0] else ()
+    names = [*positional_names(function, len(args.children())), *keywords]
+    trees = args.children() + kwargs.children()
+    return [name + path for name, tree in zip(names, trees) for path in tree.leaf_paths()]
+
+
+class Flattened:
+    """A function of `(args, kwargs)` with a given structure, called with the leaves alone.
+
+    After a call, `out_tree` is the structure of what it returned.
+    """
+
+    out_tree: PyTreeDef
+
+    def __init__(self, function: Callable[..., Any], in_tree: PyTreeDef) -> None:
+        self.function = function
+        self.in_tree = in_tree
+
+    def __call__(self, *leaves: Array) -> list[Array]:
+        args, kwargs = self.in_tree.unflatten(leaves)
+        result = self.function(*args, **kwargs)
+        what = f"The result of {function_name(self.function)}"
+        results, self.out_tree = flatten_arrays(result, what)
+        return results
+
+    def input_names(self) -> list[str]:
+        return argument_names(self.function, self.in_tree)
+
+    def stage(self, avals: Sequence[ShapedArray], kind: str) -> tuple[Jaxpr, list[Array]]:
+        return stage(self, avals, f"{kind}({function_name(self.function)})", self.input_names)
+
+
+def flatten_call(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any] | None = None,
+    convert: Callable[[Any], Any] = as_array,
+) -> tuple[Flattened, list[Any]]:
+    """The flat form of a function, and the flat arguments of this call to it."""
+    leaves, in_tree = flatten((tuple(args), kwargs or {}))
+    flat = Flattened(function, in_tree)
+
+    def names() -> list[str]:
+        return [f"Argument `{name}` of {function_name(function)}" for name in flat.input_names()]
+
+    return flat, as_arrays(leaves, names, convert)
+
+
+def as_positions(numbers: int | Iterable[int] | None) -> tuple[int, ...]:
+    if numbers is None:
+        return ()
+    return tuple(map(operator.index, numbers if isinstance(numbers, Iterable) else [numbers]))
+
+
+def resolve_positions(numbers: Sequence[int], count: int, option: str) -> list[int]:
+    """Non-negative positions of arguments; `option` names where the numbers came from."""
+    if not all(-count <= number < count for number in numbers):
+        raise TypeError(
+            located(f"{option}={tuple(numbers)}, but the call has {count} positional arguments.")
+        )
+    return [number % count for number in numbers]
+
+
+def with_others_fixed(
+    function: Callable[..., Any], args: Sequence[Any], free: Sequence[int], kwargs: dict[str, Any]
+) -> Callable[..., Any]:
+    """`function` as a function of the arguments at the positions `free`."""
+    fixed = [None if position in free else arg for position, arg in enumerate(args)]
+
+    def partial(*args: Any, **more: Any) -> Any:
+        given = dict(zip(free, args))
+        return function(*(given.get(i, arg) for i, arg in enumerate(fixed)), **kwargs, **more)
+
+    partial.__name__ = function_name(function)
+    return partial
+
+
+def avals_of(values: Iterable[Any]) -> list[ShapedArray]:
+    return [value.aval for value in values]
+
+
+def cut(items: Sequence[Item], *counts: int) -> list[list[Item]]:
+    """Consecutive runs with these lengths, and then the rest."""
+    borders = [0, *itertools.accumulate(counts), len(items)]
+    return [list(items[start:end]) for start, end in itertools.pairwise(borders)]
+
+
+def chosen(items: Iterable[Item], mask: Iterable[bool]) -> list[Item]:
+    return list(itertools.compress(items, mask))
+
+
+def inverted(mask: Iterable[bool]) -> list[bool]:
+    return [not each for each in mask]
+
+
+def either(*masks: Mask) -> list[bool]:
+    return [any(each) for each in zip(*masks)]
+
+
+def merged(mask: Mask, if_true: Iterable[Any], if_false: Iterable[Any] | None = None) -> list[Any]:
+    """The inverse of choosing by a mask and by its opposite. `if_false` defaults to Nones."""
+    sources = itertools.repeat(None) if if_false is None else iter(if_false), iter(if_true)
+    return [next(sources[each]) for each in mask]
+
+
+def present(items: Iterable[Any]) -> list[bool]:
+    return [item is not None for item in items]
+
+
+def carry_fixed_point(carry: Mask, step: Callable[[list[bool]], Mask]) -> list[bool]:
+    """Grow a property of a loop's carry until one more iteration spreads it no further."""
+    current = list(carry)
+    while (grown := either(current, step(current))) != current:
+        current = grown
+    return current

@@ -1,0 +1,86 @@
+"""Looking at a function without running it, and settings for a block of traced code."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+from minijax.core.abstract import ShapedArray, ShapeDtypeStruct
+from minijax.core.array import abstract_value
+from minijax.core.config import override, state
+from minijax.core.jaxpr import ClosedJaxpr, Jaxpr
+from minijax.core.source import entry_point, function_name, transformed
+from minijax.core.tree import PyTreeDef
+from minijax.transforms.flattening import (
+    as_positions,
+    flatten_call,
+    resolve_positions,
+    with_others_fixed,
+)
+
+
+def shape_structs(structure: PyTreeDef, avals: Sequence[ShapedArray]) -> Any:
+    return structure.unflatten(
+        ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals
+    )
+
+
+def make_jaxpr(
+    fun: Callable[..., Any],
+    static_argnums: int | Sequence[int] = (),
+    axis_env: Sequence[tuple[Hashable, int]] | None = None,
+    return_shape: bool = False,
+) -> Callable[..., Any]:
+    """A function that traces `fun` on arguments like the ones it is given, and returns the jaxpr."""
+
+    @transformed(fun)
+    def trace(*args: Any, **kwargs: Any) -> Any:
+        static = resolve_positions(as_positions(static_argnums), len(args), "static_argnums")
+        free = [position for position in range(len(args)) if position not in static]
+        partial = with_others_fixed(fun, args, free, {}) if static else fun
+        flat, avals = flatten_call(partial, [args[i] for i in free], kwargs, abstract_value)
+        with override(axes=(*state.settings.axes, *map(tuple, axis_env or ()))):
+            jaxpr, closure = flat.stage(avals, "make_jaxpr")
+        count = len(closure)
+        jaxpr = Jaxpr(jaxpr.invars[count:], jaxpr.outvars, jaxpr.eqns, jaxpr.invars[:count])
+        closed = ClosedJaxpr(jaxpr, closure)
+        return (closed, shape_structs(flat.out_tree, jaxpr.out_avals)) if return_shape else closed
+
+    return trace
+
+
+@entry_point
+def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The shapes and dtypes of `fun(*args, **kwargs)`, with no arithmetic done."""
+    flat, avals = flatten_call(fun, args, kwargs, abstract_value)
+    jaxpr, _ = flat.stage(avals, "eval_shape")
+    return shape_structs(flat.out_tree, jaxpr.out_avals)
+
+
+@contextlib.contextmanager
+def named_scope(name: str) -> Iterator[None]:
+    """Label the equations that are traced inside the block."""
+    if not isinstance(name, str):
+        raise TypeError(f"named_scope takes a string, not {name!r}.")
+    before = state.scope
+    state.scope = (*before, name)
+    try:
+        yield
+    finally:
+        state.scope = before
+
+
+def named_call(fun: Callable[..., Any], *, name: str | None = None) -> Callable[..., Any]:
+    """`fun`, run inside a `named_scope`."""
+    return named_scope(name or function_name(fun))(fun)
+
+
+def ensure_compile_time_eval() -> Any:
+    """Inside this block, operations on concrete values run at once, even under `jit`."""
+    return override(evaluate_constants=True)
+
+
+def disable_jit(disable: bool = True) -> Any:
+    """Inside this block, `jit` does nothing and loops and branches run as Python."""
+    return override(disable_jit=disable)
