@@ -1,0 +1,202 @@
+"""Calling Python from traced code.
+
+`debug_callback` and `io_callback` are effects: each runs once, in program order. `pure_callback` is
+a plain function, which the compiler may drop or merge. An exception reaches the caller as itself.
+"""
+
+from __future__ import annotations
+
+import string
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from minijax.core import dtypes
+from minijax.core.abstract import ShapedArray
+from minijax.core.array import Array, ConcreteArray, as_array
+from minijax.core.errors import JaxRuntimeError
+from minijax.core.source import entry_point, function_name, located
+from minijax.core.trace import Axis, Primitive, Rule
+from minijax.core.tree import flatten
+from minijax.primitives.broadcasting import with_batch
+from minijax.transforms.control.scan import scan_flat
+from minijax.transforms.flattening import Mask, chosen, flatten_call, inverted, merged
+from minijax.transforms.vmap import batched_aval
+
+VMAP_METHODS = ("sequential", "sequential_unrolled", "expand_dims", "broadcast_all")
+
+
+class _Callback(Primitive):
+    """Its parameters are `callback`, a function of the operands, and the types of its `results`."""
+
+    def __init__(self, name: str, *, effectful: bool, jvp: Rule) -> None:
+        super().__init__(
+            name,
+            shape=lambda *_, results, **__: list(results),
+            jvp=jvp,
+            batch=self._batch,
+            multiple_results=True,
+            effectful=effectful,
+            library=True,
+        )
+        self.evaluate = _call
+
+    def result_type(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> Any:
+        return list(params["results"])  # a cache would keep the callback alive
+
+    def _batch(self, axis: Axis, operands: Sequence[Array], batched: Mask, **params: Any) -> Any:
+        method = params["vmap_method"]
+        if method is None:
+            raise NotImplementedError(
+                located(f"vmap of pure_callback needs a vmap_method: {VMAP_METHODS}.")
+            )
+        if method == "ordered":
+            raise ValueError(located("vmap cannot map an io_callback with ordered=True."))
+        if method.startswith("sequential"):
+            shared = chosen(operands, inverted(batched))
+
+            def step(_: list[Array], rows: list[Array]) -> list[Array]:
+                return self.bind(*merged(batched, rows, shared), **params)
+
+            return scan_flat(step, [], chosen(operands, batched), axis.size)
+        size = axis.size if method == "broadcast_all" else 1
+        results = tuple(batched_aval(axis.size, aval) for aval in params["results"])
+        widened = [with_batch(size, *each) for each in zip(operands, batched)]
+        return self.bind(*widened, **params | {"results": results})
+
+
+def _call(
+    *operands: Array, callback: Rule, results: Sequence[ShapedArray], **_: Any
+) -> list[Array]:
+    returned = flatten(callback(*operands))[0]
+    arrays = [
+        as_array(value if isinstance(value, Array) else np.asarray(value)) for value in returned
+    ]
+    if len(arrays) != len(results) or not all(x.aval.matches(a) for x, a in zip(arrays, results)):
+        raise JaxRuntimeError(
+            f"The callback {function_name(callback)} returned [{', '.join(str(x.aval) for x in arrays)}], "
+            f"but its result was declared as [{', '.join(map(str, results))}]."
+        )
+    return [ConcreteArray(aval, x.known_value()) for x, aval in zip(arrays, results)]
+
+
+def _no_derivative(*_: Any, callback: Rule, **__: Any) -> NoReturn:
+    message = (
+        f"The callback {function_name(callback)} has no derivative. Give it one with custom_jvp."
+    )
+    raise ValueError(located(message))
+
+
+pure_callback_p = _Callback("pure_callback", effectful=False, jvp=_no_derivative)
+io_callback_p = _Callback("io_callback", effectful=True, jvp=_no_derivative)
+debug_callback_p: Primitive = _Callback(
+    "debug_callback",
+    effectful=True,
+    jvp=lambda primals, _, **params: (debug_callback_p.bind(*primals, **params), []),
+)
+
+
+def _declared(shape: Any) -> ShapedArray:
+    if dtypes.canonicalize(shape.dtype) != shape.dtype:
+        raise ValueError(f"A callback cannot return {shape.dtype} unless jax_enable_x64 is set.")
+    return ShapedArray(shape.shape, shape.dtype)
+
+
+def _bind(
+    primitive: Primitive,
+    callback: Rule,
+    result_shapes: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    vmap_method: str | None,
+) -> Any:
+    flat, operands = flatten_call(callback, args, kwargs)
+    shapes, out_tree = flatten(result_shapes)
+
+    def call(*leaves: Array) -> Any:
+        positional, named = flat.in_tree.unflatten(leaves)
+        result = callback(*positional, **named)
+        return result if shapes else None
+
+    call.__name__ = function_name(callback)
+    results = tuple(map(_declared, shapes))
+    return out_tree.unflatten(
+        primitive.bind(*operands, callback=call, results=results, vmap_method=vmap_method)
+    )
+
+
+@entry_point
+def pure_callback(
+    callback: Rule,
+    result_shape_dtypes: Any,
+    *args: Any,
+    sharding: Any = None,
+    vmap_method: str | None = None,
+    **kwargs: Any,
+) -> Any:
+    """`callback(*args, **kwargs)`, a Python function without effects, whose result has these types."""
+    if vmap_method is not None and vmap_method not in VMAP_METHODS:
+        raise ValueError(f"vmap_method must be one of {VMAP_METHODS}, not {vmap_method!r}.")
+    return _bind(pure_callback_p, callback, result_shape_dtypes, args, kwargs, vmap_method)
+
+
+@entry_point
+def io_callback(
+    callback: Rule,
+    result_shape_dtypes: Any,
+    *args: Any,
+    sharding: Any = None,
+    ordered: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Like `pure_callback`, for a function with effects. Calls always keep program order."""
+    method = "ordered" if ordered else "sequential"
+    return _bind(io_callback_p, callback, result_shape_dtypes, args, kwargs, method)
+
+
+@entry_point
+def debug_callback(
+    callback: Rule, *args: Any, ordered: bool = False, partitioned: bool = False, **kwargs: Any
+) -> None:
+    """Call `callback(*args, **kwargs)` when the program runs. Leaves that are not arrays pass through."""
+    if not callable(callback):
+        raise TypeError(located(f"debug.callback takes a function first, not {callback!r:.80}."))
+    leaves, structure = flatten((args, kwargs))
+    is_array = [
+        isinstance(leaf, Array | np.ndarray | np.generic | int | float | complex) for leaf in leaves
+    ]
+    others = chosen(leaves, inverted(is_array))
+
+    def call(*arrays: Array) -> None:
+        positional, named = structure.unflatten(merged(is_array, arrays, others))
+        callback(*positional, **named)
+
+    call.__name__ = function_name(callback)
+    _bind(debug_callback_p, call, None, chosen(leaves, is_array), {}, "sequential")
+
+
+class _FormatChecker(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return ""
+
+    def check_unused_args(self, used: Any, args: Sequence[Any], kwargs: Any) -> None:
+        if unused := [name for name in (*range(len(args)), *kwargs) if name not in used]:
+            raise ValueError(
+                f"debug.print: the format does not use the arguments {unused}. "
+                "Give it {} fields, not an f-string."
+            )
+
+
+@entry_point
+def debug_print(
+    fmt: str, *args: Any, ordered: bool = False, partitioned: bool = False, **kwargs: Any
+) -> None:
+    """Print `fmt.format(*args, **kwargs)` when the program runs, with the values it has then."""
+    _FormatChecker().format(fmt, *args, **kwargs)
+
+    def write(args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        sys.stdout.write(fmt.format(*args, **kwargs) + "\n")
+
+    debug_callback(write, args, kwargs)

@@ -1,0 +1,144 @@
+"""`custom_vmap`: a function whose batching rule the user writes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minijax.core.array import Array
+from minijax.core.jaxpr import Jaxpr
+from minijax.core.source import entry_point, function_name, located
+from minijax.core.trace import Axis, HigherOrderPrimitive, Rule
+from minijax.core.tree import broadcast_prefix, flatten
+from minijax.primitives.broadcasting import or_zeros, with_batch
+from minijax.transforms.control.scan import scan_flat
+from minijax.transforms.control.signatures import check_same_types
+from minijax.transforms.custom_call import inline_body
+from minijax.transforms.flattening import (
+    Mask,
+    avals_of,
+    chosen,
+    cut,
+    either,
+    flatten_arrays,
+    flatten_call,
+    inverted,
+    merged,
+    present,
+)
+from minijax.transforms.jvp import jvp_flat, jvp_jaxpr
+from minijax.transforms.vmap import batched_aval, widen
+
+# The parameter `rule(axis, operands, batched)` returns the results and which of them are batched.
+
+
+def _batch(axis: Axis, operands: Sequence[Array], batched: Mask, *, body: Jaxpr, rule: Rule) -> Any:
+    if not any(batched):
+        return custom_vmap_p.bind(*operands, body=body, rule=rule), [False] * len(body.outvars)
+    return rule(axis, operands, batched)
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, body: Jaxpr, rule: Rule) -> Any:
+    """The batching rule of the derivative is the derivative of the batching rule."""
+    nonzero = present(tangents)
+    derivative, out_nonzero = jvp_jaxpr(body, nonzero)
+
+    def derived_rule(axis: Axis, operands: Sequence[Array], batched: Mask) -> Any:
+        of_primals, of_tangents = cut(batched, len(nonzero))
+        mask = either(of_primals, merged(nonzero, of_tangents))
+        values, given = cut(widen(axis, operands, batched, mask + chosen(mask, nonzero)), len(mask))
+
+        def mapped(*args: Array) -> list[Array]:
+            return [with_batch(axis.size, *each) for each in zip(*rule(axis, args, mask))]
+
+        results, out = jvp_flat(mapped, values, merged(nonzero, given))
+        outputs = results + chosen(map(or_zeros, out, avals_of(results)), out_nonzero)
+        return outputs, [True] * len(outputs)
+
+    outputs = custom_vmap_p.bind(
+        *primals, *chosen(tangents, nonzero), body=derivative, rule=derived_rule
+    )
+    results, out_tangents = cut(outputs, len(body.outvars))
+    return results, merged(out_nonzero, out_tangents)
+
+
+custom_vmap_p: HigherOrderPrimitive = HigherOrderPrimitive(
+    "custom_vmap",
+    shape=lambda *_, body, rule: body.out_avals,
+    evaluate=lambda *operands, body, rule: body(*operands),
+    jvp=_jvp,
+    split=inline_body,
+    batch=_batch,
+    lower=lambda graph, *operands, body, rule: graph.inline(body, operands),
+)
+
+
+class custom_vmap:
+    """Decorator for a function with its own rule for `vmap`."""
+
+    rule: Rule | None = None
+
+    def __init__(self, fun: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self.fun = fun
+
+    def def_vmap(self, vmap_rule: Rule) -> Rule:
+        """Set the rule: `rule(axis_size, in_batched, *args)` returns `(result, out_batched)`.
+
+        The mapped axis is first in each argument and result that is marked as batched.
+        """
+        self.rule = vmap_rule
+        return vmap_rule
+
+    @entry_point
+    def __call__(self, *args: Any) -> Any:
+        name, user_rule = function_name(self.fun), self.rule
+        if user_rule is None:
+            raise AttributeError(
+                f"No rule is defined for the custom_vmap function {name}. Use def_vmap."
+            )
+        flat, arrays = flatten_call(self.fun, args)
+        body, closure = flat.stage(avals_of(arrays), "custom_vmap")
+        count, arguments = len(closure), flat.in_tree.children()[0]
+
+        def rule(axis: Axis, operands: Sequence[Array], batched: Mask) -> Any:
+            if any(batched[:count]):
+                message = f"{name} closes over a mapped value. Pass that to it as an argument."
+                raise TypeError(located(message))
+            in_batched = list(arguments.unflatten(batched[count:]))
+            result, marks = user_rule(axis.size, in_batched, *arguments.unflatten(operands[count:]))
+            results, structure = flatten_arrays(result, f"The result of the rule of {name}")
+            out_batched = list(map(bool, broadcast_prefix(marks, result)))
+            expected = [
+                batched_aval(axis.size, aval) if each else aval
+                for aval, each in zip(body.out_avals, out_batched)
+            ]
+            check_same_types(
+                f"The vmap rule of {name} must return a batch of what the function returns",
+                "result",
+                ("a batch", "the rule"),
+                (flat.out_tree, expected),
+                (structure, avals_of(results)),
+                "Put the mapped axis first, and mark each result that has it.",
+            )
+            return results, out_batched
+
+        return flat.out_tree.unflatten(custom_vmap_p.bind(*closure, *arrays, body=body, rule=rule))
+
+
+def sequential_vmap(f: Callable[..., Any]) -> custom_vmap:
+    """`f`, which `vmap` turns into a loop over the examples."""
+    function = custom_vmap(f)
+
+    @function.def_vmap
+    def loop(size: int, in_batched: Any, *args: Any) -> tuple[Any, bool]:
+        flat, arrays = flatten_call(function, args)
+        batched = flatten(in_batched)[0]
+        shared = chosen(arrays, inverted(batched))
+        results = scan_flat(
+            lambda _, rows: flat(*merged(batched, rows, shared)), [], chosen(arrays, batched), size
+        )
+        return flat.out_tree.unflatten(results), True
+
+    return function
