@@ -1,13 +1,186 @@
 """minijax: JAX's programming model, with its whole compiler in readable Python."""
 
-from minijax import composites, lax, numpy
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# `composites` and `numpy` complete the layers below them, with decompositions and Array's methods.
+from minijax import composites, core, lax, numpy  # noqa: F401
+from minijax.api import aliases as _aliases
+from minijax.api.aliases import as_jax
+from minijax.api.options import (
+    check_tracer_leaks,
+    checking_leaks,
+    checkpoint_policies,
+    debug_infs,
+    debug_nans,
+    default_device,
+    default_matmul_precision,
+    enable_checks,
+    enable_x64,
+    log_compiles,
+    numpy_dtype_promotion,
+    numpy_rank_promotion,
+)
+from minijax.api.placement import (
+    block_until_ready,
+    default_backend,
+    device_count,
+    device_get,
+    device_put,
+    effects_barrier,
+    local_device_count,
+    local_devices,
+    process_count,
+    process_index,
+    shard_map,
+)
 from minijax.core.abstract import ShapeDtypeStruct
 from minijax.core.array import Array
+from minijax.core.array import abstract_value as typeof
 from minijax.core.config import config
+from minijax.core.devices import Device, devices
+from minijax.core.dtypes import float0
+from minijax.core.sharding import NamedSharding, make_mesh
+from minijax.core.sharding import PartitionSpec as P
+from minijax.release import VERSION as __version__
 from minijax.transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
+from minijax.transforms.callbacks import pure_callback
 from minijax.transforms.custom_derivatives import custom_jvp, custom_vjp
-from minijax.transforms.inspection import disable_jit, eval_shape, make_jaxpr
+from minijax.transforms.implicit import closure_convert
+from minijax.transforms.inspection import (
+    disable_jit,
+    ensure_compile_time_eval,
+    eval_shape,
+    make_jaxpr,
+    named_call,
+    named_scope,
+)
 from minijax.transforms.jacobians import hessian, jacfwd, jacrev
 from minijax.transforms.jit import jit
 from minijax.transforms.remat import checkpoint
 from minijax.transforms.vmap import vmap
+
+if TYPE_CHECKING:  # at run time these come on first use
+    from minijax import nn, random, scipy
+    from minijax.api import (
+        ad_checkpoint,
+        custom_batching,
+        custom_derivatives,
+        debug,
+        dtypes,
+        errors,
+        experimental,
+        extend,
+        flatten_util,
+        image,
+        ops,
+        sharding,
+        stages,
+        test_util,
+        tree,
+        tree_util,
+        typing,
+        version,
+    )
+
+__version_info__ = tuple(int(part) for part in __version__.split(".") if part.isdigit())
+jacobian = jacrev
+remat = checkpoint
+
+__all__ = [
+    "Array",
+    "Device",
+    "NamedSharding",
+    "P",
+    "ShapeDtypeStruct",
+    "ad_checkpoint",
+    "as_jax",
+    "block_until_ready",
+    "check_tracer_leaks",
+    "checking_leaks",
+    "checkpoint",
+    "checkpoint_policies",
+    "closure_convert",
+    "config",
+    "core",
+    "custom_batching",
+    "custom_derivatives",
+    "custom_jvp",
+    "custom_vjp",
+    "debug",
+    "debug_infs",
+    "debug_nans",
+    "default_backend",
+    "default_device",
+    "default_matmul_precision",
+    "device_count",
+    "device_get",
+    "device_put",
+    "devices",
+    "disable_jit",
+    "dtypes",
+    "effects_barrier",
+    "enable_checks",
+    "enable_x64",
+    "ensure_compile_time_eval",
+    "errors",
+    "eval_shape",
+    "experimental",
+    "extend",
+    "flatten_util",
+    "float0",
+    "grad",
+    "hessian",
+    "image",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jit",
+    "jvp",
+    "lax",
+    "linear_transpose",
+    "linearize",
+    "local_device_count",
+    "local_devices",
+    "log_compiles",
+    "make_jaxpr",
+    "make_mesh",
+    "named_call",
+    "named_scope",
+    "nn",
+    "numpy",
+    "numpy_dtype_promotion",
+    "numpy_rank_promotion",
+    "ops",
+    "process_count",
+    "process_index",
+    "pure_callback",
+    "random",
+    "remat",
+    "scipy",
+    "shard_map",
+    "sharding",
+    "stages",
+    "test_util",
+    "tree",
+    "tree_util",
+    "typeof",
+    "typing",
+    "value_and_grad",
+    "version",
+    "vjp",
+    "vmap",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("nn", "random", "scipy", *_aliases.API_MODULES):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module 'minijax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "__version_info__"]
+
+
+_aliases.install_finder()

@@ -14,6 +14,7 @@ from typing import Any
 
 from minijax.core import dtypes
 from minijax.core.dtypes import DType, DTypeLike
+from minijax.core.sharding import NamedSharding, unsharded
 
 Shape = tuple[int, ...]
 
@@ -74,6 +75,10 @@ class ShapedArray:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def sharding(self) -> NamedSharding:
+        return unsharded(self.ndim)
 
     def str_short(self) -> str:
         """As in a printed jaxpr: `f32[2,3]`."""

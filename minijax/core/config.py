@@ -160,11 +160,16 @@ def _parse_boolean(variable: str, text: str) -> bool:
     raise ValueError(f"The environment variable {variable} must be true or false, not {text!r}.")
 
 
-def _read_environment() -> None:
+_applied_variables: dict[str, str] = {}
+
+
+def read_environment() -> None:
+    """Apply the variables, such as JAX_ENABLE_X64, that have changed since the last call."""
     for name, default in config.values.items():
-        if text := os.environ.get(name.upper()):
+        if (text := os.environ.get(name.upper())) and text != _applied_variables.get(name):
             is_flag = isinstance(default, bool)
             config.update(name, _parse_boolean(name.upper(), text) if is_flag else text)
+            _applied_variables[name] = text
 
 
-_read_environment()
+read_environment()

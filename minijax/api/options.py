@@ -1,0 +1,83 @@
+"""Context managers that set an option for a block. Each also works as a decorator."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from minijax.core.config import OPTIONS, config, override
+
+
+class _Option:
+    """`with option(value):` sets it until the block ends, and `option.value` reads it."""
+
+    def __init__(self, name: str, doc: str) -> None:
+        self.name = f"jax_{name}"
+        self.__doc__ = doc
+
+    @property
+    def value(self) -> Any:
+        return config.read(self.name)
+
+    @contextlib.contextmanager
+    def __call__(self, new_val: Any = True) -> Iterator[None]:
+        option = self.name.removeprefix("jax_")
+        if option in OPTIONS:
+            with override(**{option: new_val}):
+                yield
+            return
+        # The others change no result, so one value for all threads is enough.
+        before = self.value
+        config.update(self.name, new_val)
+        try:
+            yield
+        finally:
+            config.update(self.name, before)
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self.name} is an option. Read it with `.value`.")
+
+
+enable_x64 = _Option("enable_x64", "Allow 64-bit dtypes, and make them the default.")
+debug_nans = _Option("debug_nans", "Raise FloatingPointError where a result holds a NaN.")
+debug_infs = _Option("debug_infs", "Raise FloatingPointError where a result holds an infinity.")
+log_compiles = _Option("log_compiles", "Log each compilation, and what made it necessary.")
+numpy_dtype_promotion = _Option("numpy_dtype_promotion", "'strict' refuses to mix dtypes.")
+numpy_rank_promotion = _Option("numpy_rank_promotion", "'allow', 'warn' or 'raise' on mixed ranks.")
+default_device = _Option("default_device", "Where new arrays go. There is one device.")
+default_matmul_precision = _Option(
+    "default_matmul_precision", "Changes nothing: products always have their dtype's precision."
+)
+enable_checks = _Option("enable_checks", "Changes nothing: types are always checked.")
+check_tracer_leaks = _Option(
+    "check_tracer_leaks", "Changes nothing: a leaked tracer is reported where it is used."
+)
+checking_leaks = check_tracer_leaks
+
+Policy = Callable[..., bool]
+
+
+def _never(*_: Any, **__: Any) -> bool:
+    return False
+
+
+def _policy_by_names(*names: str) -> Policy:
+    return _never
+
+
+class checkpoint_policies:
+    """Values for the `policy` of `checkpoint`.
+
+    A policy changes no result. Under each of these, only a function's inputs are saved.
+    """
+
+    everything_saveable = nothing_saveable = staticmethod(_never)
+    dots_saveable = dots_with_no_batch_dims_saveable = staticmethod(_never)
+    checkpoint_dots = checkpoint_dots_with_no_batch_dims = staticmethod(_never)
+    save_only_these_names = save_any_names_but_these = staticmethod(_policy_by_names)
+    save_anything_except_these_names = staticmethod(_policy_by_names)
+
+    @staticmethod
+    def save_from_both_policies(policy_1: Policy, policy_2: Policy) -> Policy:
+        return lambda *args, **params: policy_1(*args, **params) or policy_2(*args, **params)

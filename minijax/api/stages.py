@@ -1,0 +1,5 @@
+"""The stages between a jitted function and its native code."""
+
+from minijax.transforms.stages import Compiled, Lowered
+
+__all__ = ["Compiled", "Lowered"]

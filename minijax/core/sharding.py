@@ -1,0 +1,254 @@
+"""How an array is laid out over devices.
+
+A mesh is a grid of devices with named axes, and a `PartitionSpec` says which of them split each
+axis of an array. A mesh has one device here, so a shard is always the whole array.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from minijax.core.devices import Device, devices
+
+
+def as_axis_names(names: Any) -> tuple[Hashable, ...]:
+    """One axis name, or several, as a tuple."""
+    return tuple(names) if isinstance(names, tuple | list) else (names,)
+
+
+class AxisType(enum.Enum):
+    """Who decides how arrays are split along a mesh axis. On one device it changes nothing."""
+
+    Auto = enum.auto()
+    Explicit = enum.auto()
+    Manual = enum.auto()
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class _ComparedByKey:
+    def _key(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def __eq__(self, other: Any) -> bool:
+        return type(self) is type(other) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+class PartitionSpec(_ComparedByKey):
+    """For each leading axis of an array: None, or the mesh axis or axes that split it."""
+
+    def __init__(self, *partitions: Any) -> None:
+        self._partitions = tuple(tuple(p) if isinstance(p, list) else p for p in partitions)
+
+    def _key(self) -> tuple[Any, ...]:
+        return self._partitions
+
+    def __len__(self) -> int:
+        return len(self._partitions)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._partitions)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self._partitions[index]
+
+    def __add__(self, other: PartitionSpec | tuple[Any, ...]) -> PartitionSpec:
+        return PartitionSpec(*self, *other)
+
+    def __radd__(self, other: tuple[Any, ...]) -> PartitionSpec:
+        return PartitionSpec(*other, *self)
+
+    def __repr__(self) -> str:
+        return f"P{self._partitions}"
+
+
+class _Grid(_ComparedByKey):
+    """The named axes of a mesh."""
+
+    def __init__(self, axis_sizes: Sequence[int], axis_names: Any, axis_types: Any = None) -> None:
+        self.axis_sizes = tuple(axis_sizes)
+        self.axis_names = as_axis_names(axis_names)
+        count = len(self.axis_names)
+        self.axis_types = as_axis_names(axis_types or (AxisType.Auto,) * count)
+        if not len(self.axis_sizes) == len(set(self.axis_names)) == len(self.axis_types) == count:
+            raise ValueError(
+                f"A mesh of shape {self.axis_sizes} needs its own name and a type for each axis, "
+                f"got the names {self.axis_names} and the types {self.axis_types}."
+            )
+        if math.prod(self.axis_sizes) != 1:
+            raise ValueError(
+                f"A mesh of shape {self.axis_sizes} needs {math.prod(self.axis_sizes)} devices, "
+                "but minijax has one, which uses all cores. Size the mesh by jax.device_count()."
+            )
+
+    @property
+    def shape(self) -> collections.OrderedDict[Hashable, int]:
+        return collections.OrderedDict(self.shape_tuple)
+
+    @property
+    def shape_tuple(self) -> tuple[tuple[Hashable, int], ...]:
+        return tuple(zip(self.axis_names, self.axis_sizes))
+
+    @property
+    def empty(self) -> bool:
+        return not self.axis_names
+
+    @property
+    def size(self) -> int:
+        return 0 if self.empty else math.prod(self.axis_sizes)
+
+    @property
+    def abstract_mesh(self) -> AbstractMesh:
+        return AbstractMesh(self.axis_sizes, self.axis_names, self.axis_types)
+
+    @property
+    def are_all_axes_auto(self) -> bool:
+        return set(self.axis_types) == {AxisType.Auto}
+
+    @property
+    def are_all_axes_explicit(self) -> bool:
+        return set(self.axis_types) == {AxisType.Explicit}
+
+    @property
+    def are_all_axes_manual(self) -> bool:
+        return set(self.axis_types) == {AxisType.Manual}
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.axis_sizes, self.axis_names, self.axis_types
+
+    def __repr__(self) -> str:
+        axes = "".join(f"{name!r}: {size}, " for name, size in self.shape_tuple)
+        return f"{type(self).__name__}({axes}axis_types={self.axis_types})"
+
+
+class AbstractMesh(_Grid):
+    """The axes of a mesh, without its devices."""
+
+
+class Mesh(_Grid, contextlib.AbstractContextManager["Mesh"]):
+    """An array of devices with a name for each of its axes."""
+
+    def __init__(self, devices: Any, axis_names: Any, axis_types: Any = None) -> None:
+        self.devices = np.array(devices, object)
+        if not all(isinstance(device, Device) for device in self.devices.flat):
+            raise TypeError(f"Mesh takes an array of devices, not {devices!r}.")
+        super().__init__(self.devices.shape, axis_names, axis_types)
+
+    def _key(self) -> tuple[Any, ...]:
+        return *super()._key(), *self.devices.flat
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+def make_mesh(
+    axis_shapes: Sequence[int],
+    axis_names: Sequence[Hashable],
+    axis_types: Any = None,
+    *,
+    devices: Sequence[Device] | None = None,
+) -> Mesh:
+    """A mesh of the given shape over the first of `devices`."""
+    types = axis_types or (AxisType.Explicit,) * len(axis_shapes)
+    grid = AbstractMesh(axis_shapes, axis_names, types)
+    chosen = np.array(_all_devices() if devices is None else devices, object).reshape(-1)[:1]
+    return Mesh(chosen.reshape(grid.axis_sizes), axis_names, types)
+
+
+_all_devices = devices  # `make_mesh` has a parameter of that name
+
+
+class Sharding(_ComparedByKey):
+    """Where the parts of an array live."""
+
+    is_fully_replicated = True
+    is_fully_addressable = True
+    memory_kind = "device"
+    num_devices = 1
+
+    @property
+    def device_set(self) -> set[Device]:
+        raise NotImplementedError
+
+    @property
+    def addressable_devices(self) -> set[Device]:
+        return self.device_set
+
+    def shard_shape(self, global_shape: Sequence[int]) -> tuple[int, ...]:
+        """The shape of the part on each device. Raises if the sharding does not fit the shape."""
+        return tuple(global_shape)
+
+    def devices_indices_map(self, global_shape: Sequence[int]) -> dict[Device, tuple[slice, ...]]:
+        """For each device, the index of its part of the array."""
+        return dict.fromkeys(self.device_set, (slice(None),) * len(self.shard_shape(global_shape)))
+
+    def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
+        """Whether both put the same parts of an array on the same devices."""
+        return self.devices_indices_map((1,) * ndim) == other.devices_indices_map((1,) * ndim)
+
+
+class SingleDeviceSharding(Sharding):
+    """The whole array is on one device."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    @property
+    def device_set(self) -> set[Device]:
+        return {self._device}
+
+    def _key(self) -> tuple[Any, ...]:
+        return (self._device,)
+
+    def __repr__(self) -> str:
+        return f"SingleDeviceSharding(device={self._device!r}, memory_kind={self.memory_kind})"
+
+
+class NamedSharding(Sharding):
+    """The array is split over `mesh` as `spec` says, and repeated along the other mesh axes."""
+
+    def __init__(self, mesh: Mesh | AbstractMesh, spec: PartitionSpec) -> None:
+        if not isinstance(mesh, _Grid) or not isinstance(spec, PartitionSpec):
+            raise TypeError(f"Expected a Mesh and a PartitionSpec, got {mesh!r} and {spec!r}.")
+        used = [name for entry in spec if entry is not None for name in as_axis_names(entry)]
+        if len(used) != len(set(used) & set(mesh.axis_names)):
+            raise ValueError(
+                f"{spec} may name only the axes {mesh.axis_names} of its mesh, each at most once."
+            )
+        self.mesh = mesh
+        self.spec = spec
+
+    @property
+    def device_set(self) -> set[Device]:
+        if not isinstance(self.mesh, Mesh):
+            raise ValueError(f"{self.mesh} has no devices. Use a Mesh.")
+        return set(self.mesh.devices.flat)
+
+    def shard_shape(self, global_shape: Sequence[int]) -> tuple[int, ...]:
+        if len(self.spec) > len(global_shape):
+            raise ValueError(
+                f"{self.spec} has more entries than the shape {global_shape} has axes."
+            )
+        return tuple(global_shape)
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.mesh, self.spec
+
+    def __repr__(self) -> str:
+        return f"NamedSharding(mesh={self.mesh}, spec={self.spec})"
+
+
+def unsharded(ndim: int) -> NamedSharding:
+    """The sharding in the type of an array that no mesh splits."""
+    return NamedSharding(AbstractMesh((), ()), PartitionSpec(*[None] * ndim))
