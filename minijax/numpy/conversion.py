@@ -1,0 +1,235 @@
+"""From Python and NumPy values to arrays, and questions about such values.
+
+    array([1, x, 2.5])   =>   stack of three scalars, in the dtype that they promote to
+
+A NumPy source is copied, since its owner may write to it later; only `from_dlpack` shares memory.
+There is one device, so `device` and `out_sharding` can only name where an array already is.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from minijax.core import dtypes
+from minijax.core.abstract import Shape, canonical_axis
+from minijax.core.array import Array, ArrayLike, ConcreteArray, as_array, from_numpy
+from minijax.core.devices import quietly
+from minijax.core.dtypes import DType, DTypeLike
+from minijax.numpy.promotion import operand
+from minijax.primitives import movement
+from minijax.primitives.elementwise import convert
+
+
+def _cast(x: Array, dtype: DType) -> Array:
+    if x.aval.kind == "c" and dtypes.kind(dtype) in dtypes.REAL:
+        message = f"Casting {x.aval} to {dtype} discards the imaginary part."
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+    return convert(x, dtype)
+
+
+def _copied(x: Array) -> Array:
+    if isinstance(x, ConcreteArray):
+        return ConcreteArray(x.aval, x.live_buffer().copy(), x.device)
+    return x
+
+
+def _unwrapped(value: Any) -> Any:
+    """A value that is not a list or a tuple, as an `Array`, a NumPy value or a Python number."""
+    if isinstance(value, np.ma.MaskedArray):
+        return as_array(value)  # raises
+    if isinstance(value, Array | np.ndarray | np.generic | int | float | complex):
+        return value
+    if hasattr(value, "__jax_array__"):
+        return value.__jax_array__()
+    if isinstance(value, range) or hasattr(value, "__array__"):
+        return np.asarray(value)
+    if value is None:
+        raise ValueError("array: None is not a valid value. Use jnp.nan for a missing number.")
+    if not isinstance(value, bytes):
+        try:
+            return np.asarray(memoryview(value))
+        except TypeError:
+            pass
+    raise TypeError(f"array: {value!r:.80} of type {type(value).__name__} is not a valid JAX type.")
+
+
+def _survey(items: list[Any] | tuple[Any, ...], types: set[tuple[DType, bool]]) -> bool:
+    """Add the type of each leaf to `types`, and tell whether any leaf is an `Array`."""
+    classes = set(map(type, items))
+    if classes <= dtypes.PYTHON_KINDS.keys():
+        types.update(map(dtypes.type_of, classes))
+        return False
+    holds_array = False
+    for item in items:
+        if isinstance(item, list | tuple):
+            holds_array |= _survey(item, types)
+        else:
+            leaf = _unwrapped(item)
+            dtype, weak = dtypes.type_of(leaf)
+            types.add((dtypes.canonicalize(dtype), weak))
+            holds_array |= isinstance(leaf, Array)
+    return holds_array
+
+
+def _from_nested(items: list[Any] | tuple[Any, ...], dtype: DType | None) -> Array:
+    types: set[tuple[DType, bool]] = set()
+    holds_array = _survey(items, types)
+    if dtype is None:
+        dtype = dtypes.join(*types)[0] if types else dtypes.default("f")
+        dtypes.kind(dtype)
+    if not holds_array:
+        return from_numpy(quietly(np.array, items, dtype))
+    rows = [_converted(item, dtype) for item in items]
+    if len(shapes := {row.shape for row in rows}) > 1:
+        raise TypeError(f"array: the items of a list must have one shape, got {sorted(shapes)}.")
+    return movement.stack(rows)
+
+
+def _converted(value: Any, dtype: DType | None) -> Array:
+    if isinstance(value, list | tuple):
+        return _from_nested(value, dtype)
+    value = _unwrapped(value)
+    if dtype is None:
+        return as_array(value)
+    if isinstance(value, Array):
+        return _cast(value, dtype)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "SU":
+        raise TypeError(f"array: strings of {value.dtype} cannot be converted to {dtype}.")
+    return from_numpy(quietly(np.array, value, dtype))
+
+
+def _check_order(name: str, order: str | None) -> None:
+    if order not in (None, "K"):
+        raise NotImplementedError(f"{name}: arrays have no memory order, so order must be 'K'.")
+
+
+def array(
+    object: Any,
+    dtype: DTypeLike = None,
+    copy: bool = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
+) -> Array:
+    """An array from an array, a number, a buffer, or nested lists and tuples of these."""
+    _check_order("array", order)
+    result = _converted(object, None if dtype is None else dtypes.requested(dtype, "array"))
+    if copy and result is object:
+        result = _copied(result)
+    if ndmin > result.aval.ndim:
+        return movement.reshape(result, (1,) * (ndmin - result.ndim) + result.shape)
+    return result
+
+
+def asarray(
+    a: Any,
+    dtype: DTypeLike = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: Any = None,
+    out_sharding: Any = None,
+) -> Array:
+    """Like `array`, but an `Array` of the right dtype is returned as it is."""
+    if dtype is None and order is None and not copy and isinstance(a, Array):
+        return a
+    return array(
+        a, None if dtype is None else dtypes.requested(dtype, "asarray"), bool(copy), order
+    )
+
+
+def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: Any = None) -> Array:
+    """`x` in another dtype. Floats that do not fit an integer dtype saturate."""
+    target = dtypes.requested(float if dtype is None else dtype, "astype")
+    if isinstance(x, np.ndarray) and x.dtype == target:
+        return as_array(x)
+    result = _cast(operand("astype", x), target)
+    return _copied(result) if copy and result is x else result
+
+
+def copy(a: ArrayLike, order: str | None = None) -> Array:
+    """An array with the same contents in memory of its own."""
+    return array(operand("copy", a), order=order)
+
+
+def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
+    """A vector of the bytes in `buffer`, read as `dtype`."""
+    return as_array(np.frombuffer(buffer, dtypes.as_dtype(dtype), count, offset))
+
+
+def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: str) -> Array:
+    """A vector of the numbers in a text, which `sep` separates."""
+    return as_array(np.fromstring(string, dtypes.as_dtype(dtype), count, sep=sep))
+
+
+def fromiter(*args: Any, **kwargs: Any) -> Array:
+    """A vector of an iterator's items, as `numpy.fromiter`. Under `jit` it is read only once."""
+    return as_array(np.fromiter(*args, **kwargs))
+
+
+def fromfile(*args: Any, **kwargs: Any) -> Array:
+    """A vector from a file, as `numpy.fromfile`. Under `jit` it is read only once."""
+    return as_array(np.fromfile(*args, **kwargs))
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+    """An array over the memory of another library's array, which must not change afterwards."""
+    if isinstance(x, Array):
+        return asarray(x, copy=copy)
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(f"from_dlpack: {type(x).__name__} has no __dlpack__ method.")
+    shared = np.from_dlpack(x)
+    if copy is False and dtypes.canonicalize(shared.dtype) != shared.dtype:
+        raise ValueError(f"from_dlpack: {shared.dtype} needs jax_enable_x64, or else a copy.")
+    return as_array(shared, copy=bool(copy))
+
+
+def shape(a: Any) -> Shape:
+    """The size of each axis."""
+    if hasattr(a, "shape"):
+        return a.shape
+    return () if type(a) in dtypes.PYTHON_KINDS else asarray(a).shape
+
+
+def ndim(a: Any) -> int:
+    """The number of axes."""
+    return len(shape(a))
+
+
+def size(a: Any, axis: Any = None) -> int:
+    """The number of elements, in all or along the given axes."""
+    sizes = shape(a)
+    if axis is None:
+        return math.prod(sizes)
+    axes = axis if isinstance(axis, list | tuple) else [axis]
+    return math.prod(sizes[canonical_axis(each, len(sizes))] for each in axes)
+
+
+def isscalar(element: Any) -> bool:
+    """Whether this is a Python or NumPy scalar, or an array with no axes."""
+    if isinstance(element, Array | np.ndarray) or hasattr(element, "__jax_array__"):
+        return ndim(element) == 0
+    return np.isscalar(element)
+
+
+def iterable(y: Any) -> bool:
+    """Whether `y` can be iterated over."""
+    return y.ndim > 0 if isinstance(y, Array) else np.iterable(y)
+
+
+def iscomplexobj(x: Any) -> bool:
+    """Whether the dtype is complex, whatever the values are."""
+    if x is None or type(x) in dtypes.PYTHON_KINDS:
+        return type(x) is complex
+    return dtypes.issubdtype((x if hasattr(x, "dtype") else asarray(x)).dtype, np.complexfloating)
+
+
+def isrealobj(x: Any) -> bool:
+    """Whether the dtype is not complex."""
+    return not iscomplexobj(x)

@@ -1,0 +1,254 @@
+"""`x.at[index]`: indexed updates that return a new array, each as one scatter.
+
+    x.at[1:3].set(v)     =>    one window of length 2 at the scalar start 1
+    x.at[rows].add(v)    =>    one whole row as the window for each of `rows`
+    x.at[::2].set(v)     =>    a window for each position, since windows are contiguous
+
+An update at an out-of-range index is dropped, unless `mode="clip"` moves it inside.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from minijax.core import dtypes
+from minijax.core.abstract import ShapedArray
+from minijax.core.array import Array, ArrayLike
+from minijax.numpy import arithmetic
+from minijax.numpy.creation import asarray
+from minijax.numpy.indexing import (
+    Selection,
+    ascending,
+    backward_axes,
+    index_scalar,
+    is_strided,
+    parse_mode,
+    read,
+    resolve,
+)
+from minijax.numpy.promotion import promote_dtypes
+from minijax.numpy.shapes import broadcast_to, ravel
+from minijax.primitives import broadcasting
+from minijax.primitives.broadcasting import broadcast_in_dim, without
+from minijax.primitives.elementwise import add, convert, gt, mul, neg, select
+from minijax.primitives.indexing import clamp_starts, scatter
+from minijax.primitives.movement import inverse_order, iota, reshape, reverse, transpose
+from minijax.primitives.reductions import reduce_max
+from minijax.transforms.control.while_loop import while_loop
+from minijax.transforms.vmap import vmap
+
+
+def _windows(values: Array, selection: Selection, strided: list[int]) -> Array:
+    """Values as the updates of a scatter: `(*batch, *strided axes, *window)`."""
+    lengths = [len(pick) if isinstance(pick, range) else 1 for pick in selection.picks]
+    window = [1 if axis in strided else length for axis, length in enumerate(lengths)]
+    shape = (*selection.batch, *(lengths[axis] for axis in strided), *window)
+    if not values.ndim:
+        return broadcasting.broadcast_to(values, shape)
+    values = transpose(broadcast_to(values, selection.shape), inverse_order(selection.order))
+    lead = len(selection.batch)
+    values = reshape(values, (*selection.batch, *lengths))
+    values = reverse(values, [lead + axis for axis in backward_axes(selection.picks)])
+    axes = (*strided, *without(range(len(lengths)), strided))
+    return reshape(transpose(values, (*range(lead), *(lead + axis for axis in axes))), shape)
+
+
+def _positions(span: range) -> Array:
+    dtype = index_scalar(span[-1]).dtype
+    return add(mul(iota(dtype, (len(span),)), span.step), span[0])
+
+
+def write(
+    x: Array,
+    selection: Selection,
+    values: Array,
+    combiner: str,
+    mode: str | None = None,
+    unique: bool = False,
+) -> Array:
+    """`x` with `values`, of the same dtype, combined into the selected elements."""
+    if 0 in selection.rest or 0 in selection.batch:
+        broadcast_to(values, selection.shape)  # still an error if the shapes do not fit
+        return x
+    picks, lead = selection.picks, len(selection.batch)
+    strided = [a for a, pick in enumerate(picks) if isinstance(pick, range) and is_strided(pick)]
+    updates = _windows(convert(values, x.dtype, x.weak_type), selection, strided)
+    batch = updates.shape[: lead + len(strided)]
+    starts, axes = [], []
+    for axis, pick in enumerate(picks):
+        if isinstance(pick, Array):
+            if mode == "clip":
+                (pick,) = clamp_starts([pick], x.shape, (axis,), (1,))
+            own = range(lead - pick.ndim, lead)
+            starts.append(broadcast_in_dim(pick, batch, own) if pick.ndim else pick)
+        elif axis in strided:
+            positions = _positions(ascending(pick))
+            starts.append(broadcast_in_dim(positions, batch, [lead + strided.index(axis)]))
+        elif len(pick) < x.shape[axis]:
+            starts.append(index_scalar(ascending(pick)[0]))
+        else:
+            continue
+        axes.append(axis)
+    if not any(start.ndim for start in starts):
+        updates = reshape(updates, updates.shape[len(batch) :])  # only True can have made a batch
+    unique = selection.distinct or (unique and mode != "clip")
+    return scatter(x, updates, starts, axes, combiner, unique, mode in ("clip", "fill"))
+
+
+def _promoted(x: Array, values: Any, combiner: str) -> list[Array]:
+    """The array and the values in the dtype in which they are combined."""
+    if type(values) not in dtypes.PYTHON_KINDS:
+        values = asarray(values)
+        if values.aval.dtype == x.aval.dtype:
+            return [x, values]
+    own = dtypes.join((x.dtype, False), dtypes.type_of(values))[0]
+    if own != x.dtype:
+        warnings.warn(
+            f"An update of {x.aval} with {dtypes.type_of(values)[0]} values cannot safely keep "
+            "its dtype. Cast the array or the values.",
+            FutureWarning,
+            stacklevel=4,
+        )
+        # `set` computes nothing, so the other elements need not make the round trip.
+        return [x if combiner == "set" else convert(x, own), asarray(values)]
+    return [x, promote_dtypes("at", broadcasting.zeros(ShapedArray((), own)), values)[1]]
+
+
+def _update(combiner: str, summary: str, negate: bool = False) -> Callable[..., Array]:
+    def method(
+        self: Indexed,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        aval = self.array.aval
+        selection = resolve(aval, self.index, wrap_negative_indices)
+        x, new = _promoted(self.array, values, combiner)
+        new = neg(new) if negate else new
+        result = write(x, selection, new, combiner, parse_mode(mode), unique_indices)
+        return convert(result, aval.dtype, aval.weak_type)
+
+    method.__doc__ = summary
+    return method
+
+
+class Indexed:
+    """`x.at[index]`. `indices_are_sorted` is a hint that nothing here needs."""
+
+    __slots__ = ("array", "index")
+
+    def __init__(self, array: Array, index: Any) -> None:
+        self.array, self.index = array, index
+
+    def __repr__(self) -> str:
+        return f"{self.array!r}.at[{self.index!r}]"
+
+    def get(
+        self,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        fill_value: ArrayLike | None = None,
+        out_sharding: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """`x[index]`. With `mode="fill"`, an out-of-range index gives `fill_value`."""
+        selection = resolve(self.array.aval, self.index, wrap_negative_indices)
+        return read(self.array, selection, parse_mode(mode), fill_value)
+
+    set = _update("set", "The array with `values` at the index.")
+    add = _update("add", "The array with `values` added; a repeated index adds each time.")
+    subtract = _update("add", "The array with `values` subtracted at the index.", negate=True)
+    multiply = mul = _update("mul", "The array multiplied by `values` at the index.")
+    min = _update("min", "The array with the lesser of itself and `values` at the index.")
+    max = _update("max", "The array with the greater of itself and `values` at the index.")
+
+    def _factors(self, values: ArrayLike, unique: bool, mode: Any, wrap: bool) -> Array:
+        """For each element, the product of the values that are sent to it."""
+        ones = Indexed(broadcasting.full(self.array.aval, 1), self.index)
+        return ones.multiply(values, unique_indices=unique, mode=mode, wrap_negative_indices=wrap)
+
+    def divide(
+        self,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """The array divided by `values` at the index."""
+        divisors = self._factors(values, unique_indices, mode, wrap_negative_indices)
+        return arithmetic.divide(self.array, divisors)
+
+    def power(
+        self,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """The array raised to `values` at the index."""
+        exponents = self._factors(values, unique_indices, mode, wrap_negative_indices)
+        return arithmetic.power(self.array, exponents)
+
+    def apply(
+        self,
+        func: Callable[[Array], Array],
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """The array with a function of scalars applied at the index, once for each mention."""
+        x, mode = self.array, parse_mode(mode)
+        selection = resolve(x.aval, self.index, wrap_negative_indices)
+        if not math.prod(selection.shape):
+            return x
+
+        def once(values: Array) -> Array:
+            return convert(vmap(func)(values), x.dtype, x.weak_type)
+
+        values = ravel(read(x, selection, "clip"))
+        if selection.distinct or unique_indices:
+            values = once(values)
+        else:
+            counts = broadcasting.zeros(ShapedArray(x.shape, dtypes.INT32))
+            counts = write(counts, selection, index_scalar(1), "add", mode)
+            _, values = while_loop(
+                lambda carry: gt(reduce_max(carry[0], [0]), 0),
+                lambda carry: (
+                    add(carry[0], -1),
+                    select(gt(carry[0], 0), once(carry[1]), carry[1]),
+                ),
+                (ravel(read(counts, selection, "clip")), values),
+            )
+        return write(x, selection, reshape(values, selection.shape), "set", mode, unique_indices)
+
+
+class At:
+    """`x.at`: index it, then call a method, as in `x.at[i].add(1)`."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __getitem__(self, index: Any) -> Indexed:
+        return Indexed(self.array, index)
+
+    def __repr__(self) -> str:
+        return f"{self.array!r}.at"
