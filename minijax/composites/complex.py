@@ -1,0 +1,152 @@
+"""Operations on complex arrays, in terms of real ones.
+
+The compiler keeps a complex array as two real arrays. That is enough for sums, selection and
+movement; every other primitive that takes complex operands gets a decomposition here.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from minijax.composites import complex_functions as functions
+from minijax.core import dtypes
+from minijax.core.array import Array
+from minijax.core.dtypes import DType
+from minijax.core.trace import Primitive, Rule
+from minijax.primitives import transcendental
+from minijax.primitives.bitwise import and_, or_
+from minijax.primitives.broadcasting import Axes, broadcast_to, full, without
+from minijax.primitives.contraction import dot_p
+from minijax.primitives.elementwise import (
+    abs_,
+    add,
+    complex_,
+    convert,
+    convert_p,
+    div,
+    eq,
+    imag,
+    mul,
+    ne,
+    real,
+    sign,
+    sub,
+)
+from minijax.primitives.indexing import gather, scatter, scatter_p, update_sizes
+from minijax.primitives.movement import concatenate, reshape, slice_axis, transpose
+from minijax.primitives.reductions import cumprod_p, reduce_prod_p
+from minijax.transforms.control.derived import associative_scan
+from minijax.transforms.control.scan import scan
+
+
+def _when_complex(primitive: Primitive, rule: Rule) -> None:
+    """Decompose by `rule` if anything is complex, and otherwise as the primitive did before."""
+    otherwise = primitive.decompose
+
+    def decompose(*operands: Array, **params: Any) -> Any:
+        makes_complex = primitive is convert_p and dtypes.kind(params["dtype"]) == "c"
+        if makes_complex or operands[0].aval.kind == "c":
+            return rule(*operands, **params)
+        return otherwise(*operands, **params) if otherwise else NotImplemented
+
+    primitive.decompose = decompose
+
+
+def _on_parts(function: Rule) -> Rule:
+    def rule(*operands: Array) -> Array:
+        result = function(*(part(z) for z in operands for part in (real, imag)))
+        return complex_(*result) if isinstance(result, tuple) else result
+
+    return rule
+
+
+def _convert(x: Array, *, dtype: DType, weak_type: bool) -> Array:
+    if dtype == dtypes.BOOL:
+        return or_(ne(real(x), 0), ne(imag(x), 0))
+    if dtypes.kind(dtype) != "c":
+        return convert(real(x), dtype)
+    part = dtypes.real_part(dtype)
+    if x.aval.kind != "c":
+        return complex_(convert(x, part), 0)
+    return complex_(convert(real(x), part), convert(imag(x), part))
+
+
+def _dot(x: Array, y: Array, **params: Any) -> Array:
+    (a, b), (c, d) = ((real(z), imag(z)) for z in (x, y))
+    ac, bd, ad, bc = (dot_p.bind(*pair, **params) for pair in ((a, c), (b, d), (a, d), (b, c)))
+    return complex_(sub(ac, bd), add(ad, bc))
+
+
+def _product(x: Array, *, axes: Axes) -> Array:
+    """Multiply one half by the other until one element is left."""
+    shape, count = without(x.shape, axes), math.prod(x.shape[axis] for axis in axes)
+    if not count:
+        return full(x.aval.update(shape), 1)
+    x = reshape(transpose(x, (*axes, *without(range(x.ndim), axes))), (count, *shape))
+    while (count := len(x)) > 1:
+        half = count // 2
+        products = mul(slice_axis(x, 0, 0, half), slice_axis(x, 0, half, 2 * half))
+        x = (
+            concatenate([products, slice_axis(x, 0, count - 1, count)], 0)
+            if count % 2
+            else products
+        )
+    return reshape(x, shape)
+
+
+def _scatter(
+    x: Array, updates: Array, *starts: Array, axes: Axes, combiner: str, **params: Any
+) -> Any:
+    if combiner != "mul":
+        return NotImplemented
+    sizes = update_sizes(x.ndim, updates, axes)
+
+    def multiply_in(x: Array, piece: list[Array]) -> tuple[Array, None]:
+        factors, *places = piece
+        products = mul(gather(x, places, axes, sizes, mode_chosen=True), factors)
+        return scatter(x, products, places, axes, "set", **params), None
+
+    if params["unique"]:
+        return multiply_in(x, [updates, *starts])[0]
+    batch, window = updates.shape[: -x.ndim], updates.shape[-x.ndim :]
+    count = math.prod(batch)
+    places = [reshape(broadcast_to(start, batch), (count,)) for start in starts]
+    return scan(multiply_in, x, [reshape(updates, (count, *window)), *places])[0]
+
+
+_ELEMENTWISE: dict[Primitive, Rule] = {
+    mul: functions.multiply,
+    div: functions.divide,
+    abs_: functions.modulus,
+    sign: functions.sign,
+    eq: lambda a, b, c, d: and_(eq(a, c), eq(b, d)),
+    ne: lambda a, b, c, d: or_(ne(a, c), ne(b, d)),
+    transcendental.pow_: functions.power,
+    transcendental.sqrt: functions.sqrt,
+    transcendental.rsqrt: functions.rsqrt,
+    transcendental.exp: functions.exp,
+    transcendental.expm1: functions.expm1,
+    transcendental.log: functions.log,
+    transcendental.log1p: functions.log1p,
+    transcendental.logistic: functions.logistic,
+    transcendental.sin: functions.sin,
+    transcendental.cos: functions.cos,
+    transcendental.tan: functions.tan,
+    transcendental.sinh: functions.sinh,
+    transcendental.cosh: functions.cosh,
+    transcendental.tanh: functions.tanh,
+    transcendental.asin: functions.asin,
+    transcendental.acos: functions.acos,
+    transcendental.atan: functions.atan,
+    transcendental.asinh: functions.asinh,
+    transcendental.acosh: functions.acosh,
+    transcendental.atanh: functions.atanh,
+}
+for _primitive, _function in _ELEMENTWISE.items():
+    _when_complex(_primitive, _on_parts(_function))
+_when_complex(convert_p, _convert)
+_when_complex(dot_p, _dot)
+_when_complex(reduce_prod_p, _product)
+_when_complex(cumprod_p, lambda x, **params: associative_scan(mul, x, **params))
+_when_complex(scatter_p, _scatter)

@@ -1,0 +1,115 @@
+"""Inverse and hyperbolic functions of real numbers, from those that the back ends have.
+
+Each formula avoids cancellation near zero, and overflows only where the result does.
+"""
+
+from __future__ import annotations
+
+import math
+
+from minijax.core import dtypes
+from minijax.core.array import Array
+from minijax.core.trace import Primitive, Rule
+from minijax.primitives import transcendental
+from minijax.primitives.bitwise import or_
+from minijax.primitives.elementwise import (
+    abs_,
+    add,
+    convert,
+    div,
+    eq,
+    gt,
+    lt,
+    mul,
+    neg,
+    select,
+    sign,
+    sub,
+)
+from minijax.primitives.transcendental import atan2, exp, expm1, log, log1p, sqrt
+
+
+def exp_nearly_overflows(x: Array) -> Array:
+    return gt(x, math.log(dtypes.finfo(x.dtype).max) - 1)
+
+
+def _dwarfs_one(x: Array) -> Array:
+    return gt(x, 1 / float(dtypes.finfo(x.dtype).eps))
+
+
+def _cbrt(x: Array) -> Array:
+    """A first guess through the logarithm, and one Newton step."""
+    size = abs_(x)
+    guess = exp(mul(log(size), 1 / 3))
+    root = sub(guess, mul(sub(guess, div(size, mul(guess, guess))), 1 / 3))
+    return select(or_(eq(size, 0), eq(size, math.inf)), x, mul(sign(x), root))
+
+
+def _other_leg(x: Array) -> Array:
+    """sqrt(1 - x**2), without cancellation near 1."""
+    return sqrt(mul(sub(1, x), add(1, x)))
+
+
+def _sinh(x: Array) -> Array:
+    size = abs_(x)
+    large = exp_nearly_overflows(size)
+    t = expm1(select(large, mul(size, 0.5), size))
+    moderate = mul(0.5, add(t, div(t, add(t, 1))))
+    return mul(sign(x), select(large, mul(mul(t, 0.5), t), moderate))
+
+
+def _cosh(x: Array) -> Array:
+    size = abs_(x)
+    large = exp_nearly_overflows(size)
+    t = exp(select(large, mul(size, 0.5), size))
+    half = mul(t, 0.5)
+    return select(large, mul(half, t), add(half, div(0.5, t)))
+
+
+def _log_of_twice_or_log1p(size: Array, otherwise: Array) -> Array:
+    """log(2 * size) for a size whose square would hide a 1, else log1p(otherwise)."""
+    large = _dwarfs_one(size)
+    logarithm = log1p(select(large, size, otherwise))
+    return select(large, add(logarithm, math.log(2)), logarithm)
+
+
+def _asinh(x: Array) -> Array:
+    size, squared = abs_(x), mul(x, x)
+    excess = add(size, div(squared, add(1, sqrt(add(1, squared)))))
+    return mul(sign(x), _log_of_twice_or_log1p(size, excess))
+
+
+def _acosh(x: Array) -> Array:
+    t = sub(x, 1)
+    return select(lt(x, 1), math.nan, _log_of_twice_or_log1p(x, add(t, sqrt(mul(t, add(x, 1))))))
+
+
+def _atanh(x: Array) -> Array:
+    size = abs_(x)
+    return mul(mul(sign(x), 0.5), log1p(div(add(size, size), sub(1, size))))
+
+
+def _in_float32_or_wider(formula: Rule) -> Rule:
+    def decompose(x: Array) -> Array:
+        if dtypes.is_half(x.dtype):
+            return convert(formula(convert(x, dtypes.FLOAT32)), x.dtype)
+        return formula(x)
+
+    return decompose
+
+
+_FORMULAS: dict[Primitive, Rule] = {
+    transcendental.rsqrt: lambda x: div(1, sqrt(x)),
+    transcendental.cbrt: _cbrt,
+    transcendental.logistic: lambda x: div(1, add(1, exp(neg(x)))),
+    transcendental.asin: lambda x: atan2(x, _other_leg(x)),
+    transcendental.acos: lambda x: atan2(_other_leg(x), x),
+    transcendental.atan: lambda x: atan2(x, 1),
+    transcendental.sinh: _sinh,
+    transcendental.cosh: _cosh,
+    transcendental.asinh: _asinh,
+    transcendental.acosh: _acosh,
+    transcendental.atanh: _atanh,
+}
+for _primitive, _formula in _FORMULAS.items():
+    _primitive.decompose = _in_float32_or_wider(_formula)

@@ -1,0 +1,90 @@
+"""Sorting arrays together, and finding their largest or smallest elements."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from minijax.core import dtypes
+from minijax.core.abstract import canonical_axis
+from minijax.core.array import Array, ArrayLike, as_array
+from minijax.primitives import sorting
+from minijax.primitives.bitwise import not_, xor
+from minijax.primitives.broadcasting import check_kind
+from minijax.primitives.elementwise import bitcast, lt, select, stop_gradient
+from minijax.primitives.movement import iota, slice_axis
+
+__all__ = ["approx_max_k", "approx_min_k", "sort", "sort_key_val", "top_k"]
+
+
+def sort(
+    operand: ArrayLike | Sequence[ArrayLike],
+    dimension: int = -1,
+    is_stable: bool = True,
+    num_keys: int = 1,
+) -> Any:
+    """Sort an array, or a sequence of arrays by the first `num_keys`. It is always stable."""
+    if not isinstance(operand, Sequence):
+        return sort([operand], dimension, is_stable, num_keys)[0]
+    if not operand:
+        raise TypeError("sort needs at least one operand.")
+    arrays = [as_array(x) for x in operand]
+    return tuple(sorting.sort(arrays, canonical_axis(dimension, arrays[0].ndim), num_keys))
+
+
+def sort_key_val(
+    keys: ArrayLike, values: ArrayLike, dimension: int = -1, is_stable: bool = True
+) -> tuple[Array, Array]:
+    """The sorted keys, and the values in the same order."""
+    return sort([keys, values], dimension, is_stable)
+
+
+def _total_order(x: Array) -> Array:
+    """Integers in the order of `x`, where -NaN < -inf < -0.0 < 0.0 < inf < NaN."""
+    if x.aval.kind != "f":
+        return x
+    bits = bitcast(stop_gradient(x), dtypes.as_dtype(f"int{8 * x.dtype.itemsize}"))
+    return select(lt(bits, 0), xor(bits, dtypes.extremes(bits.dtype)[1]), bits)
+
+
+def _first_k(name: str, x: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
+    check_kind(name, x.aval, dtypes.ORDERED)
+    axis, k = canonical_axis(axis, x.ndim), operator.index(k)
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(f"{name}: k={k} must be from 0 to the size of axis {axis} of {x.aval}.")
+    key = _total_order(x)
+    _, order = sorting.sort(
+        [not_(key) if largest else key, iota(dtypes.INT32, x.shape, axis)], axis
+    )
+    positions = slice_axis(order, axis, 0, k)
+    return sorting.take_along(x, positions, axis), positions
+
+
+def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
+    """The `k` largest elements, largest first, and their positions. Ties keep their order."""
+    return _first_k("top_k", as_array(operand), k, axis, largest=True)
+
+
+def approx_max_k(
+    operand: ArrayLike,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Array, Array]:
+    """The `k` largest elements and their positions. Being exact, it meets any recall target."""
+    return _first_k("approx_max_k", as_array(operand), k, reduction_dimension, largest=True)
+
+
+def approx_min_k(
+    operand: ArrayLike,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Array, Array]:
+    """The `k` smallest elements and their positions. Being exact, it meets any recall target."""
+    return _first_k("approx_min_k", as_array(operand), k, reduction_dimension, largest=False)

@@ -1,0 +1,174 @@
+"""Elementwise activation functions.
+
+At a corner each has the derivative that it has in JAX, which the choice of comparison decides.
+"""
+
+from __future__ import annotations
+
+import math
+
+from minijax.core import dtypes
+from minijax.core.abstract import canonical_axis
+from minijax.core.array import Array, ArrayLike
+from minijax.core.trace import checked_at_result
+from minijax.numpy.mathematical import logaddexp, tanh
+from minijax.numpy.promotion import operand, promote
+from minijax.primitives.elementwise import ge, gt, le, lt, maximum, minimum, select, square
+from minijax.primitives.movement import slice_axis
+from minijax.primitives.transcendental import erfc, exp, expm1, log, log1p, logistic, sqrt
+
+__all__ = [
+    "celu", "elu", "gelu", "glu", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh",
+    "identity", "leaky_relu", "log1mexp", "log_sigmoid", "mish", "relu", "relu6", "selu", "sigmoid",
+    "silu", "soft_sign", "softplus", "sparse_plus", "sparse_sigmoid", "squareplus", "swish", "tanh",
+]  # fmt: skip
+
+# The fixed point of Klambauer et al., "Self-Normalizing Neural Networks" (2017).
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _inexact(name: str, x: ArrayLike) -> Array:
+    return promote(name, x, widen=dtypes.to_inexact)[0]
+
+
+def _fractional(name: str, x: ArrayLike) -> Array:
+    """`x` as it is once it has met a Python float."""
+    return promote(name, x, 0.0)[0]
+
+
+def identity(x: ArrayLike) -> Array:
+    """x itself, as an array."""
+    return operand("identity", x)
+
+
+def relu(x: ArrayLike) -> Array:
+    """max(x, 0), with the derivative 0 at 0."""
+    x, zero = promote("relu", x, 0)
+    return select(le(x, zero), zero, x)
+
+
+def relu6(x: ArrayLike) -> Array:
+    """x held between 0 and 6, with the derivative 0 at both."""
+    x = _fractional("relu6", x)
+    return select(ge(x, 6), 6, relu(x))
+
+
+def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
+    """x, scaled by `negative_slope` where it is negative."""
+    x, slope = promote("leaky_relu", x, negative_slope)
+    return select(ge(x, 0), x, slope * x)
+
+
+def hard_tanh(x: ArrayLike) -> Array:
+    """x held between -1 and 1."""
+    x, one = promote("hard_tanh", x, 1)
+    x = select(gt(x, one), one, x)
+    return x if x.aval.kind == "u" else select(lt(x, -1), -1, x)
+
+
+def hard_sigmoid(x: ArrayLike) -> Array:
+    """relu6(x + 3) / 6."""
+    return relu6(operand("hard_sigmoid", x) + 3.0) / 6.0
+
+
+def hard_silu(x: ArrayLike) -> Array:
+    """x * hard_sigmoid(x)."""
+    return operand("hard_silu", x) * hard_sigmoid(x)
+
+
+def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
+    """x where it is positive, else alpha * (e ** x - 1)."""
+    x, alpha = promote("elu", _fractional("elu", x), alpha)
+    positive = gt(x, 0)
+    return select(positive, x, alpha * expm1(select(positive, 0, x)))
+
+
+def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
+    """x where it is positive, else alpha * (e ** (x / alpha) - 1), which joins it smoothly."""
+    x, alpha = promote("celu", _fractional("celu", x), alpha)
+    positive = gt(x, 0)
+    return select(positive, x, alpha * expm1(select(positive, 0, x) / alpha))
+
+
+def selu(x: ArrayLike) -> Array:
+    """The multiple of `elu` that keeps a mean of 0 and a variance of 1 from layer to layer."""
+    return SELU_SCALE * elu(x, SELU_ALPHA)
+
+
+def sigmoid(x: ArrayLike) -> Array:
+    """1 / (1 + e ** -x)."""
+    return logistic(operand("sigmoid", x))
+
+
+def silu(x: ArrayLike) -> Array:
+    """x * sigmoid(x)."""
+    x = operand("silu", x)
+    return x * logistic(x)
+
+
+def glu(x: ArrayLike, axis: int = -1) -> Array:
+    """The first half of an axis, times the sigmoid of its second half."""
+    x = operand("glu", x)
+    axis = canonical_axis(axis, x.ndim)
+    half, odd = divmod(x.shape[axis], 2)
+    if odd:
+        raise ValueError(f"glu: axis {axis} of {x.aval} cannot be halved.")
+    return slice_axis(x, axis, 0, half) * logistic(slice_axis(x, axis, half, 2 * half))
+
+
+def gelu(x: ArrayLike, approximate: bool = True) -> Array:
+    """x times the normal distribution function of x, or the usual tanh formula for it."""
+    x = _inexact("gelu", x)
+    if not approximate:
+        return 0.5 * x * erfc(x * -math.sqrt(0.5))
+    return x * (0.5 * (1.0 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+
+
+def softplus(x: ArrayLike) -> Array:
+    """log(1 + e ** x)."""
+    return logaddexp(x, 0)
+
+
+def log_sigmoid(x: ArrayLike) -> Array:
+    """log(sigmoid(x)), without underflow."""
+    return -softplus(-_inexact("log_sigmoid", x))
+
+
+def mish(x: ArrayLike) -> Array:
+    """x * tanh(softplus(x))."""
+    return operand("mish", x) * tanh(softplus(x))
+
+
+def soft_sign(x: ArrayLike) -> Array:
+    """x / (|x| + 1)."""
+    x = operand("soft_sign", x)
+    return x / (abs(x) + 1)
+
+
+def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
+    """(x + sqrt(x ** 2 + b)) / 2."""
+    x, b = promote("squareplus", x, b, widen=dtypes.to_inexact)
+    return (x + sqrt(square(x) + b)) / 2
+
+
+def sparse_plus(x: ArrayLike) -> Array:
+    """0 up to -1, x from 1 on, and the parabola (x + 1) ** 2 / 4 between."""
+    x = _fractional("sparse_plus", x)
+    return select(le(x, -1), 0, select(ge(x, 1), x, square(x + 1) / 4))
+
+
+def sparse_sigmoid(x: ArrayLike) -> Array:
+    """(x + 1) / 2 held between 0 and 1, the derivative of `sparse_plus`."""
+    return 0.5 * minimum(maximum(_fractional("sparse_sigmoid", x) + 1, 0), 2)
+
+
+@checked_at_result
+def log1mexp(x: ArrayLike) -> Array:
+    """log(1 - e ** -x) for positive x, accurate at both ends."""
+    x = _inexact("log1mexp", x)
+    small = lt(x, math.log(2))
+    # Where the second formula is not used it gets a harmless input, or its derivative would be NaN.
+    return select(small, log(-expm1(-x)), log1p(-exp(-select(small, 1, x))))
+
+
+swish, hard_swish = silu, hard_silu

@@ -1,0 +1,28 @@
+"""Class numbers as indicator vectors."""
+
+from __future__ import annotations
+
+import operator
+
+from minijax.core import dtypes
+from minijax.core.abstract import canonical_axis
+from minijax.core.array import Array, ArrayLike, concrete
+from minijax.core.dtypes import DTypeLike
+from minijax.numpy.creation import asarray
+from minijax.primitives.broadcasting import broadcast_in_dim, without
+from minijax.primitives.elementwise import convert, eq
+from minijax.primitives.movement import iota
+
+__all__ = ["one_hot"]
+
+
+def one_hot(x: ArrayLike, num_classes: int, *, dtype: DTypeLike = None, axis: int = -1) -> Array:
+    """A new axis that holds 1 at position x and 0 elsewhere. An x out of range gives all zeros."""
+    labels, count = asarray(x), operator.index(concrete(num_classes, "num_classes of one_hot"))
+    if labels.dtype.itemsize < 4:  # too narrow to number every class
+        labels = convert(labels, dtypes.FLOAT32 if labels.aval.kind == "f" else dtypes.INT32)
+    axis = canonical_axis(axis, labels.ndim + 1)
+    shape = (*labels.shape[:axis], count, *labels.shape[axis:])
+    repeated = broadcast_in_dim(labels, shape, without(range(len(shape)), [axis]))
+    hot = eq(repeated, iota(labels.dtype, shape, axis))
+    return convert(hot, dtypes.requested(float if dtype is None else dtype, "one_hot"))
