@@ -65,7 +65,7 @@ def linear_primitive(name: str, *, transpose: Rule, batch: Rule, **rules: Any) -
     def transpose_all(cotangent: Array, x: Linear, **params: Any) -> list[Array]:
         return [transpose(cotangent, x.aval, **params)]
 
-    def batch_all(axis: Axis, operands: Sequence[Array], _: Any, **params: Any) -> Array:
+    def batch_all(axis: Axis, operands: Sequence[Array], _: Any, /, **params: Any) -> Array:
         return batch(axis.size, *operands, **params)
 
     primitive = Primitive(name, jvp=jvp, transpose=transpose_all, batch=batch_all, **rules)
