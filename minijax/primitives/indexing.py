@@ -9,6 +9,7 @@ Gather moves a window that sticks out back inside, and scatter drops it. Dynamic
 case of scalar starts; `lax` and `numpy` build the other out-of-range modes on these.
 
 `mode_chosen` records that the user asked for an out-of-range behaviour, so it is no error.
+`is_slice` records that a gather's starts were scalars, before any `vmap`.
 `unique` promises that no two windows overlap.
 """
 
@@ -127,7 +128,7 @@ def _batch_starts(size: int, starts: Sequence[Array], batched: Sequence[bool]) -
 
 
 def _gather_shape(
-    x: ShapedArray, *starts: ShapedArray, axes: Axes, sizes: Shape, mode_chosen: bool
+    x: ShapedArray, *starts: ShapedArray, axes: Axes, sizes: Shape, **_: Any
 ) -> ShapedArray:
     batch = _batch_shape("gather", x, starts, axes)
     if len(sizes) != len(axes) or not all(0 <= n <= x.shape[a] for a, n in zip(axes, sizes)):
@@ -145,11 +146,12 @@ def _gather_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any
 
 
 def _gather_transpose(
-    cotangent: Array, x: Linear, *starts: Array, axes: Axes, sizes: Shape, mode_chosen: bool
+    cotangent: Array, x: Linear, *starts: Array, axes: Axes, sizes: Shape, **flags: bool
 ) -> list[Tangent]:
     # As in JAX, a dynamic slice or a chosen mode sends the cotangent to where the value was read.
-    # A plain out-of-range index is the user's mistake, and its cotangent is dropped.
-    used = clamp_starts(starts, x.aval.shape, axes, sizes) if mode_chosen else starts
+    # An out-of-range entry in an array of indices is the user's mistake: its cotangent is dropped.
+    clamps = flags["mode_chosen"] or flags["is_slice"]
+    used = clamp_starts(starts, x.aval.shape, axes, sizes) if clamps else starts
     summed = scatter(zeros(x.aval), cotangent, used, axes, "add", mode_chosen=True)
     return [summed, *[None] * len(starts)]
 
@@ -161,16 +163,16 @@ def _gather_batch(
     *,
     axes: Axes,
     sizes: Shape,
-    mode_chosen: bool,
+    **flags: bool,
 ) -> Array:
     x, *starts = operands
     if not any(batched[1:]):
-        result = gather(x, starts, shifted(axes), sizes, mode_chosen)
+        result = gather(x, starts, shifted(axes), sizes, **flags)
         return move_axis(result, result.ndim - x.ndim, 0)
     starts = _batch_starts(axis.size, starts, batched[1:])
     if not batched[0]:
-        return gather(x, starts[1:], axes, sizes, mode_chosen)
-    result = gather(x, starts, (0, *shifted(axes)), (min(1, axis.size), *sizes), mode_chosen)
+        return gather(x, starts[1:], axes, sizes, **flags)
+    result = gather(x, starts, (0, *shifted(axes)), (min(1, axis.size), *sizes), **flags)
     return reshape(result, (*starts[0].shape, *window_shape(x.shape[1:], axes, sizes)))
 
 
@@ -190,11 +192,15 @@ def gather(
     axes: Iterable[int],
     sizes: Iterable[int],
     mode_chosen: bool = False,
+    is_slice: bool = False,
 ) -> Array:
     """Windows of `x` with these sizes on `axes`; the result is (*batch shape, *window shape)."""
     if not starts:
         return x
-    return gather_p.bind(x, *starts, axes=tuple(axes), sizes=tuple(sizes), mode_chosen=mode_chosen)
+    is_slice = is_slice or not any(start.aval.ndim for start in starts)
+    return gather_p.bind(
+        x, *starts, axes=tuple(axes), sizes=tuple(sizes), mode_chosen=mode_chosen, is_slice=is_slice
+    )
 
 
 # Scatter
