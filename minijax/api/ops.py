@@ -8,20 +8,26 @@ from typing import Any
 
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, concrete
+from minijax.core.trace import Primitive
 from minijax.numpy.indexing import parse_mode, resolve
 from minijax.numpy.promotion import operand
 from minijax.numpy.updates import write
-from minijax.primitives.broadcasting import full, reduce_sum
+from minijax.primitives.broadcasting import full, reduce_sum_p
 from minijax.primitives.elementwise import div
-from minijax.primitives.indexing import COMBINERS
 from minijax.primitives.movement import iota
-from minijax.primitives.reductions import identity_of, reduce_max, reduce_min, reduce_prod
+from minijax.primitives.reductions import (
+    REDUCTIONS,
+    identity_of,
+    reduce_max_p,
+    reduce_min_p,
+    reduce_prod_p,
+)
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 
 
 def _segment_reduction(
-    name: str, combiner: str, reduce: Callable[..., Array], summary: str
+    name: str, combiner: str, reduction: Primitive, summary: str
 ) -> Callable[..., Array]:
     def segment_reduce(
         data: ArrayLike,
@@ -42,19 +48,20 @@ def _segment_reduction(
             count = operator.index(concrete(num_segments, f"The num_segments of {name}"))
         if count < 0:
             raise ValueError(f"{name}: num_segments cannot be negative, got {count}.")
-        shape, index = (count, *rows.shape[1:]), (ids,)
+        shape = (count, *rows.shape[1:])
+        index: tuple[Array, ...] = (ids,)
         if bucket_size is not None:
             # Each run of `bucket_size` rows gets totals of its own, which keeps rounding small.
             buckets = div(iota(dtypes.INT32, (ids.size,)), bucket_size)
             shape, index = (max(1, -(-ids.size // bucket_size)), *shape), (buckets, *index)
-        neutral = identity_of(COMBINERS[combiner], rows.dtype)
+        neutral = identity_of(REDUCTIONS[reduction], rows.dtype)
         totals = full(rows.aval.update(shape, weak_type=False), neutral)
         if count:
             selection = resolve(totals.aval, index, wrap=False)
             totals = write(
                 totals, selection, rows, combiner, parse_mode(mode) or "fill", unique_indices
             )
-        return totals if bucket_size is None else reduce(totals, [0])
+        return totals if bucket_size is None else reduction.bind(totals, axes=(0,))
 
     segment_reduce.__name__ = segment_reduce.__qualname__ = name
     segment_reduce.__doc__ = (
@@ -63,9 +70,9 @@ def _segment_reduction(
     return segment_reduce
 
 
-segment_sum = _segment_reduction("segment_sum", "add", reduce_sum, "The sum of each segment.")
+segment_sum = _segment_reduction("segment_sum", "add", reduce_sum_p, "The sum of each segment.")
 segment_prod = _segment_reduction(
-    "segment_prod", "mul", reduce_prod, "The product of each segment."
+    "segment_prod", "mul", reduce_prod_p, "The product of each segment."
 )
-segment_max = _segment_reduction("segment_max", "max", reduce_max, "The maximum of each segment.")
-segment_min = _segment_reduction("segment_min", "min", reduce_min, "The minimum of each segment.")
+segment_max = _segment_reduction("segment_max", "max", reduce_max_p, "The maximum of each segment.")
+segment_min = _segment_reduction("segment_min", "min", reduce_min_p, "The minimum of each segment.")

@@ -186,6 +186,8 @@ def arange(
     first, limit, stride = (_static_number(each) for each in (start, stop, step))
     first, limit = (0, first) if limit is None else (first, limit)
     stride = 1 if stride is None else stride
+    if any(isinstance(each, complex) for each in (first, limit, stride)):
+        raise ValueError("arange takes real numbers. For complex ones, use linspace.")
     if stride == 0:
         raise ZeroDivisionError("arange: step cannot be zero.")
     if all(isinstance(each, int) for each in (first, limit, stride)):

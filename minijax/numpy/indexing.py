@@ -196,7 +196,7 @@ def resolve(aval: ShapedArray, index: Any, wrap: bool = True) -> Selection:
                 picks += map(as_array, np.nonzero(term)) if term.ndim else ()
                 shapes.append((int(np.count_nonzero(term)),))
     batch = _batch_shape(shapes)
-    if not aval.size and math.prod(batch):
+    if not aval.size and 0 not in batch:
         for axis, (pick, size) in enumerate(zip(picks, aval.shape)):
             if not size and isinstance(pick, Array):
                 raise IndexError(f"An index is out of bounds for axis {axis} of {aval}, of size 0.")
@@ -287,6 +287,8 @@ def get_item(x: Array, index: Any) -> Array:
     """`x[index]`."""
     if type(x) is ConcreteArray and state.trace is EAGER and x.device is CPU:
         kind = type(index)
+        if kind is ConcreteArray and not index.aval.ndim and index.aval.kind in dtypes.INTEGER:
+            kind, index = int, int(index.known_value())
         if kind in _BASIC or (kind is tuple and _BASIC.issuperset(map(type, index))):
             try:
                 view = np.asarray(x.buffer[index])

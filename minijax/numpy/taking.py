@@ -157,7 +157,9 @@ def put(
     if mode is not None:
         positions = brought_inside("put", positions, x.size, mode)
     flat = ravel(x)
-    result = write(flat, resolve(flat.aval, positions), resize(values, positions.size), "set")
+    result = write(
+        flat, resolve(flat.aval, positions), resize(values, positions.size), "set", "clip"
+    )
     return reshape(result, x.shape)
 
 
