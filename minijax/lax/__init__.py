@@ -10,6 +10,7 @@ from minijax.lax import (
     elementwise,
     fourier,
     gathering,
+    platforms,
     pooling,
     products,
     reductions,
@@ -25,6 +26,7 @@ from minijax.lax.convolution import *  # noqa: F403
 from minijax.lax.elementwise import *  # noqa: F403
 from minijax.lax.fourier import *  # noqa: F403
 from minijax.lax.gathering import *  # noqa: F403
+from minijax.lax.platforms import *  # noqa: F403
 from minijax.lax.pooling import *  # noqa: F403
 from minijax.lax.products import *  # noqa: F403
 from minijax.lax.reductions import *  # noqa: F403
@@ -60,6 +62,7 @@ __all__ += convolution.__all__
 __all__ += elementwise.__all__
 __all__ += fourier.__all__
 __all__ += gathering.__all__
+__all__ += platforms.__all__
 __all__ += pooling.__all__
 __all__ += products.__all__
 __all__ += reductions.__all__

@@ -13,7 +13,7 @@ from minijax.core.array import Array, ArrayLike
 from minijax.core.trace import checked_at_result
 from minijax.numpy.mathematical import logaddexp, tanh
 from minijax.numpy.promotion import operand, promote
-from minijax.primitives.elementwise import ge, gt, le, lt, maximum, minimum, select, square
+from minijax.primitives.elementwise import convert, ge, gt, le, lt, maximum, minimum, select, square
 from minijax.primitives.movement import slice_axis
 from minijax.primitives.transcendental import erfc, exp, expm1, log, log1p, logistic, sqrt
 
@@ -119,6 +119,7 @@ def glu(x: ArrayLike, axis: int = -1) -> Array:
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """x times the normal distribution function of x, or the usual tanh formula for it."""
     x = _inexact("gelu", x)
+    x = convert(x, x.dtype)  # the result is never weak
     if not approximate:
         return 0.5 * x * erfc(x * -math.sqrt(0.5))
     return x * (0.5 * (1.0 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
