@@ -1,9 +1,245 @@
-"""To be filled."""
+"""The methods and properties of `Array`, most of which are `numpy` functions under another name.
+
+Type checkers see `ArrayMethods` as the base of `Array`. At run time `core` cannot import this
+module, so `install` copies the members over.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from minijax.core.array import Array, ArrayLike
+from minijax.core.devices import Device
+from minijax.core.dtypes import DTypeLike
+from minijax.core.sharding import SingleDeviceSharding
+from minijax.numpy import (
+    arithmetic,
+    array_api,
+    creation,
+    indexing,
+    joining,
+    logic,
+    products,
+    reductions,
+    reinterpretation,
+    selection,
+    shapes,
+    sorting,
+    triangles,
+    updates,
+)
+from minijax.numpy.operators import ArrayOperators
+from minijax.numpy.promotion import operand
 
 
-class ArrayMethods:
-    pass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shard:
+    """The part of an array that one device holds, which is all of it."""
+
+    device: Device
+    index: tuple[slice, ...]
+    replica_id: int
+    data: Array
+
+
+def _host_value(x: Array, use: str) -> np.ndarray:
+    if x.aval.kind == "k":
+        raise TypeError(f"{use} does not work on keys. Use random.key_data(key).")
+    return x.require_value(use)
+
+
+class ArrayMethods(ArrayOperators):
+    __slots__ = ()
+
+    __getitem__ = indexing.get_item
+    __array_namespace__ = array_api.array_namespace
+    __dlpack__ = array_api.to_dlpack
+    __dlpack_device__ = array_api.dlpack_device
+
+    all = reductions.all
+    any = reductions.any
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    argpartition = sorting.argpartition
+    argsort = sorting.argsort
+    byteswap = reinterpretation.byteswap
+    choose = selection.choose
+    clip = arithmetic.clip
+    conj = conjugate = arithmetic.conjugate
+    copy = creation.copy
+    cumprod = reductions.cumprod
+    cumsum = reductions.cumsum
+    diagonal = triangles.diagonal
+    dot = products.dot
+    flatten = ravel = shapes.ravel
+    max = reductions.max
+    mean = reductions.mean
+    min = reductions.min
+    nonzero = selection.nonzero
+    prod = reductions.prod
+    ptp = reductions.ptp
+    repeat = joining.repeat
+    round = arithmetic.round
+    searchsorted = sorting.searchsorted
+    sort = sorting.sort
+    squeeze = shapes.squeeze
+    std = reductions.std
+    sum = reductions.sum
+    swapaxes = shapes.swapaxes
+    take = selection.take
+    trace = triangles.trace
+    var = reductions.var
+    view = reinterpretation.view
+
+    @property
+    def T(self: Any) -> Array:
+        """The array with its axes reversed."""
+        return shapes.transpose(self)
+
+    @property
+    def mT(self: Any) -> Array:
+        """The array with its last two axes swapped."""
+        return shapes.matrix_transpose(self)
+
+    @property
+    def at(self: Any) -> updates.At:
+        """Indexed reads and updates: `x.at[i].set(y)` is a copy of `x` with `y` at `i`."""
+        return updates.At(self)
+
+    @property
+    def real(self: Any) -> Array:
+        """The real part of each element."""
+        return arithmetic.real(self)
+
+    @property
+    def imag(self: Any) -> Array:
+        """The imaginary part of each element."""
+        return arithmetic.imag(self)
+
+    @property
+    def itemsize(self: Any) -> int:
+        """The bytes in one element."""
+        return self.aval.dtype.itemsize
+
+    @property
+    def nbytes(self: Any) -> int:
+        """The bytes in all elements."""
+        return self.aval.nbytes
+
+    def astype(self: Any, dtype: DTypeLike, copy: bool = False, device: Any = None) -> Array:
+        """The array in another dtype."""
+        return creation.astype(self, dtype, copy=copy, device=device)
+
+    def reshape(self: Any, *args: Any, order: str = "C", out_sharding: Any = None) -> Array:
+        """The same elements in another shape, given as a sequence or as separate sizes."""
+        return shapes.reshape(self, args[0] if len(args) == 1 else args, order)
+
+    def transpose(self: Any, *args: Any) -> Array:
+        """The array with its axes in the order given, or reversed."""
+        is_sequence = len(args) == 1 and (args[0] is None or np.ndim(args[0]) > 0)
+        return shapes.transpose(self, args[0] if is_sequence else args or None)
+
+    def compress(
+        self: Any,
+        condition: ArrayLike,
+        axis: int | None = None,
+        *,
+        out: None = None,
+        size: int | None = None,
+        fill_value: ArrayLike = 0,
+    ) -> Array:
+        """The slices along `axis` for which `condition` holds."""
+        return selection.compress(condition, self, axis, out=out, size=size, fill_value=fill_value)
+
+    # As a Python container
+
+    def __iter__(self: Any) -> Iterator[Array]:
+        if self.ndim == 0:
+            raise TypeError("iteration over a 0-d array")
+        return (indexing.get_item(self, row) for row in range(len(self)))
+
+    def __contains__(self: Any, value: Any) -> bool:
+        wanted = operand("`in`", value)
+        if self.ndim != 1 or wanted.ndim != 0:
+            raise ValueError(f"`in` finds a scalar in a vector, not {wanted.aval} in {self.aval}.")
+        return bool(reductions.any(logic.equal(self, wanted)))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise TypeError(
+            "JAX arrays are immutable, so `x[i] = y` does not work. Write `x = x.at[i].set(y)`."
+        )
+
+    def item(self: Any, *args: int) -> Any:
+        """One element as a Python number: the only one, or the one at the position given."""
+        return _host_value(self, "item()").item(*args)
+
+    def tolist(self: Any) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return _host_value(self, "tolist()").tolist()
+
+    def tobytes(self: Any, order: Any = "C") -> bytes:
+        """The bytes of the elements, in row-major ("C") or column-major ("F") order."""
+        return _host_value(self, "tobytes()").tobytes("F" if order == "F" else "C")
+
+    # Placement. There is one device, and its work is done when a call returns.
+
+    is_fully_addressable = is_fully_replicated = True
+    committed = False
+
+    @property
+    def sharding(self: Any) -> SingleDeviceSharding:
+        """How the array is spread over devices. A traced value has no such attribute."""
+        return SingleDeviceSharding(self.device)
+
+    @property
+    def addressable_shards(self: Any) -> list[Shard]:
+        """The parts of the array that this process holds."""
+        return [Shard(self.device, (slice(None),) * self.ndim, 0, self)]
+
+    global_shards = addressable_shards
+
+    def addressable_data(self: Any, index: int) -> Array:
+        """The contents of one of `addressable_shards`."""
+        return self.addressable_shards[index].data
+
+    def devices(self: Any) -> set[Device]:
+        """The devices that hold the array."""
+        self.require_value("devices()")
+        return {self.device}
+
+    def platform(self: Any) -> str:
+        """The name of the platform that holds the array."""
+        return self.device.platform
+
+    def to_device(self: Any, device: Any, *, stream: Any = None) -> Array:
+        """The array on `device`."""
+        return creation.asarray(self, device=device)
+
+    def is_ready(self: Any) -> bool:
+        """Whether the contents have been computed."""
+        self.require_value("is_ready()")
+        return True
+
+    def copy_to_host_async(self: Any) -> None:
+        """Start a copy to the host, for later use by NumPy. The CPU has nothing to copy."""
+        self.require_value("copy_to_host_async()")
+
+    def on_device_size_in_bytes(self: Any) -> int:
+        """The bytes that the elements take."""
+        return self.nbytes
+
+    def unsafe_buffer_pointer(self: Any) -> int:
+        """The address of the first element."""
+        return self.require_value("unsafe_buffer_pointer()").ctypes.data
 
 
 def install() -> None:
-    pass
+    """Give `Array` the members of `ArrayOperators` and `ArrayMethods`."""
+    for source in (ArrayOperators, ArrayMethods):
+        for name, member in vars(source).items():
+            if name not in ("__module__", "__doc__", "__slots__"):
+                setattr(Array, name, member)

@@ -1,0 +1,104 @@
+"""Every public function that JAX also has takes the same parameters, with the same defaults."""
+
+import enum
+import importlib
+import inspect
+import typing
+
+import numpy as np
+import pytest
+
+jax = pytest.importorskip("jax")
+
+MODULES = [
+    "numpy",
+    "numpy.linalg",
+    "numpy.fft",
+    "lax",
+    "lax.linalg",
+    "nn",
+    "nn.initializers",
+    "random",
+    "scipy.fft",
+    "scipy.linalg",
+    "scipy.ndimage",
+    "scipy.signal",
+    "scipy.sparse.linalg",
+    "scipy.special",
+    "scipy.stats",
+]
+
+# The parameters in which a function differs on purpose.
+KNOWN_DIFFERENCES = {
+    # These may be given by position, which JAX allows only through a deprecated *args.
+    "numpy.array": {"VAR_POSITIONAL 2", "copy", "order", "ndmin"},
+    # `operand=` works, and is taken from the keywords.
+    "lax.cond": {"operand", "VAR_KEYWORD None"},
+    "lax.switch": {"operand", "VAR_KEYWORD None"},
+    # Types do not record how a value varies over a mesh.
+    "lax.all_gather": {"to"},
+}
+
+
+def comparable(default):
+    """A default value as something that is equal across the two libraries."""
+    if isinstance(default, enum.Enum):
+        return default.name
+    if isinstance(default, type | np.dtype):
+        return np.dtype(default).name
+    if isinstance(default, np.generic):
+        return repr(default.item())
+    if callable(default):
+        return getattr(default, "__name__", "a function")
+    if isinstance(default, int | float | str | tuple | None):
+        return repr(default)
+    return "a sentinel"
+
+
+def parameters(function):
+    """For each parameter, all that a caller can depend on."""
+    described = {}
+    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+        kind = parameter.kind
+        is_named = kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        default = None if parameter.default is parameter.empty else comparable(parameter.default)
+        place = None if kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD) else position
+        if not parameter.name.startswith("_"):
+            described[parameter.name if is_named else f"{kind.name} {place}"] = (
+                kind.name,
+                place,
+                default,
+            )
+    return described
+
+
+def is_function(value):
+    return callable(value) and not isinstance(value, type) and typing.get_origin(value) is None
+
+
+def shared_functions(path, ours, theirs):
+    for name in ours.__all__:
+        mine, reference = getattr(ours, name), getattr(theirs, name, None)
+        if inspect.ismodule(mine):
+            if path == "scipy.stats" and reference:
+                yield from shared_functions(f"{path}.{name}", mine, reference)
+        elif is_function(mine) and is_function(reference) and mine is not getattr(np, name, None):
+            yield f"{path}.{name}", mine, reference
+
+
+@pytest.mark.parametrize("path", MODULES)
+def test_signatures(path):
+    modules = [importlib.import_module(f"{library}.{path}") for library in ("minijax", "jax")]
+    functions = list(shared_functions(path, *modules))
+    assert functions
+    found, details = {}, []
+    for name, ours, theirs in functions:
+        got, want = parameters(ours), parameters(theirs)
+        if different := {key for key in got | want if got.get(key) != want.get(key)}:
+            found[name] = different
+            details += [
+                f"{name}, {key}: {got.get(key)} is not {want.get(key)}" for key in different
+            ]
+    names = {name for name, _, _ in functions}
+    expected = {name: keys for name, keys in KNOWN_DIFFERENCES.items() if name in names}
+    assert found == expected, "\n".join(details)
