@@ -1,3 +1,307 @@
-"""To be filled."""
+"""Sampled signals: convolution, differences, interpolation, integration and windows."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minijax.composites.special import bessel_i0e
+from minijax.core import dtypes
+from minijax.core.abstract import canonical_axis
+from minijax.core.array import Array, ArrayLike, as_array, concrete
+from minijax.core.dtypes import DTypeLike
+from minijax.numpy.arithmetic import clip, maximum, sign
+from minijax.numpy.creation import ones
+from minijax.numpy.joining import concatenate
+from minijax.numpy.mathematical import exp
+from minijax.numpy.promotion import operand, promote_dtypes
+from minijax.numpy.selection import where
+from minijax.numpy.shapes import broadcast_to, distinct_axes, moveaxis
+from minijax.numpy.sorting import argsort, searchsorted
+from minijax.primitives.broadcasting import broadcast_in_dim
+from minijax.primitives.convolution import conv
+from minijax.primitives.elementwise import convert
+from minijax.primitives.movement import pad_axis, replaced
+
+__all__ = [
+    "bartlett",
+    "blackman",
+    "convolve",
+    "correlate",
+    "diff",
+    "ediff1d",
+    "gradient",
+    "hamming",
+    "hanning",
+    "i0",
+    "interp",
+    "kaiser",
+    "trapezoid",
+    "unwrap",
+]
+
+
+def sliding_products(x: Array, kernel: Array, padding: Sequence[tuple[int, int]]) -> Array:
+    """`out[i] = sum(x[i + k] * kernel[k] for k)` in any number of dimensions, `x` being padded."""
+    steps = (1,) * x.ndim
+    images, weights = x.reshape(1, 1, *x.shape, 1), kernel.reshape(1, *kernel.shape, 1, 1)
+    result = conv(images, weights, steps, tuple(padding), steps, steps)
+    return result.reshape(result.shape[2:-1])
+
+
+def _signals(name: str, a: ArrayLike, v: ArrayLike, dtype: DTypeLike) -> list[Array]:
+    pair = promote_dtypes(name, a, v, widen=dtypes.to_inexact if dtype is None else None)
+    if any(x.ndim != 1 or not x.size for x in pair):
+        shapes = " and ".join(str(x.shape) for x in pair)
+        raise ValueError(f"{name} needs two vectors that are not empty, got shapes {shapes}.")
+    return [convert(x, x.dtype if dtype is None else dtypes.requested(dtype, name)) for x in pair]
+
+
+def _convolve(name: str, x: Array, y: Array, mode: str, late: bool = False) -> Array:
+    """`late` says which way "same" leans when the shorter vector has no middle element."""
+    longer, shorter = (x, y) if len(x) >= len(y) else (y, x)
+    reach = len(shorter) - 1
+    after = (reach + late) // 2
+    paddings = {"full": (reach, reach), "same": (reach - after, after), "valid": (0, 0)}
+    if mode not in paddings:
+        raise ValueError(f"{name}: mode must be 'full', 'same' or 'valid', got {mode!r}.")
+    return sliding_products(longer, shorter[::-1], [paddings[mode]])
+
+
+def convolve(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "full",
+    *,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+) -> Array:
+    """`out[n] = sum(a[n - k] * v[k] for k)`, wherever they overlap or as `mode` restricts it."""
+    x, y = _signals("convolve", a, v, preferred_element_type)
+    return _convolve("convolve", x, y, mode)
+
+
+def correlate(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "valid",
+    *,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+) -> Array:
+    """`out[n] = sum(a[n + k] * conj(v[k]) for k)`, over the shifts that `mode` selects."""
+    x, y = _signals("correlate", a, v, preferred_element_type)
+    return _convolve("correlate", x, y[::-1].conj(), mode, late=len(x) < len(y))
+
+
+def _part(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
+    return x[(slice(None),) * axis + (slice(start, stop),)]
+
+
+def diff(
+    a: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Array:
+    """Each element minus the one before it along `axis`, `n` times over; `!=` for booleans."""
+    x, n = operand("diff", a), operator.index(concrete(n, "The order of diff"))
+    if n < 0:
+        raise ValueError(f"diff: the order cannot be negative, got {n}.")
+    if n == 0:
+        return x
+    axis = canonical_axis(axis, x.ndim)
+    if prepend is not None or append is not None:
+        parts = [operand("diff", part) for part in (prepend, x, append) if part is not None]
+        edge = replaced(x.shape, axis, 1)
+        x = concatenate([part if part.ndim else broadcast_to(part, edge) for part in parts], axis)
+    for _ in range(min(n, x.shape[axis])):
+        later, earlier = _part(x, axis, 1, None), _part(x, axis, None, -1)
+        x = later != earlier if x.aval.kind == "b" else later - earlier
+    return x
+
+
+def ediff1d(
+    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
+) -> Array:
+    """The differences of the flattened array, with extra values before and after them."""
+    x = operand("ediff1d", ary).ravel()
+    parts = (part for part in (to_begin, x[1:] - x[:-1], to_end) if part is not None)
+    return concatenate([convert(operand("ediff1d", part), x.dtype).ravel() for part in parts])
+
+
+def _slopes(values: Array, spacing: Array, axis: int, edge_order: int) -> Array:
+    """The derivative of the parabola through each point and its neighbours."""
+    length = values.shape[axis]
+    if length <= edge_order:
+        raise ValueError(f"gradient needs {edge_order + 1} points on axis {axis}, got {length}.")
+    if spacing.shape not in ((), (length,)):
+        raise ValueError(
+            f"gradient: the spacing on axis {axis} must be a scalar or {length} coordinates, "
+            f"got shape {spacing.shape}."
+        )
+    shape = replaced(values.shape, axis, length - 1)
+    gaps = broadcast_in_dim(diff(spacing), shape, [axis]) if spacing.ndim else spacing
+    chords = diff(values, axis=axis) / gaps
+    first, last = _part(chords, axis, None, 1), _part(chords, axis, -1, None)
+    share: Any = 0.5
+    if spacing.ndim:
+        before, after = _part(gaps, axis, None, -1), _part(gaps, axis, 1, None)
+        share = after / (before + after)
+    inner = share * _part(chords, axis, None, -1) + (1 - share) * _part(chords, axis, 1, None)
+    if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
+        first = 2 * first - _part(inner, axis, None, 1)
+        last = 2 * last - _part(inner, axis, -1, None)
+    return concatenate([first, inner, last], axis)
+
+
+def gradient(
+    f: ArrayLike,
+    *varargs: ArrayLike,
+    axis: int | Sequence[int] | None = None,
+    edge_order: int | None = None,
+) -> Any:
+    """The derivative along each axis by central differences; a list, unless there is one axis.
+
+    `varargs` gives one spacing for all axes, or a spacing or coordinates for each.
+    """
+    if edge_order not in (None, 1, 2):
+        raise ValueError(f"gradient: edge_order must be 1 or 2, got {edge_order}.")
+    values, *spacings = promote_dtypes("gradient", f, *(varargs or [1]), widen=dtypes.to_inexact)
+    axes = range(values.ndim) if axis is None else distinct_axes("gradient", axis, values.ndim)
+    if len(spacings) == 1:
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError(f"gradient: {len(spacings)} spacings were given for {len(axes)} axes.")
+    results = [_slopes(values, *pair, edge_order or 1) for pair in zip(spacings, axes)]
+    return results[0] if len(results) == 1 else results
+
+
+def interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike | str | None = None,
+    right: ArrayLike | str | None = None,
+    period: ArrayLike | None = None,
+) -> Array:
+    """The value at `x` of the straight lines between the points (xp, fp), for rising `xp`.
+
+    Outside them it is `left` or `right`: the nearest value by default, or "extrapolate".
+    """
+    points, knots = promote_dtypes("interp", x, xp, widen=dtypes.to_inexact)
+    (values,) = promote_dtypes("interp", fp, widen=dtypes.to_inexact)
+    if knots.ndim != 1 or not knots.size or knots.shape != values.shape:
+        raise ValueError(
+            f"interp: xp and fp must be vectors of one length that is not 0, got shapes "
+            f"{knots.shape} and {values.shape}."
+        )
+    if points.aval.kind == "c":
+        raise ValueError("interp: x and xp cannot be complex.")
+    if any(isinstance(end, str) and end != "extrapolate" for end in (left, right)):
+        raise ValueError(f"interp: the only text for an end is 'extrapolate': {left!r}, {right!r}.")
+    if period is not None:
+        cycle = abs(operand("interp", period))
+        if cycle.ndim:
+            raise ValueError(f"interp: the period must be a scalar, got shape {cycle.shape}.")
+        points, order = points % cycle, argsort(knots % cycle)
+        knots, values = knots[order] % cycle, values[order]
+        knots = concatenate([knots[-1:] - cycle, knots, knots[:1] + cycle])
+        values = concatenate([values[-1:], values, values[:1]])
+        left = right = "extrapolate"  # no point is outside
+    high = clip(searchsorted(knots, points, "right"), 1, len(knots) - 1)
+    low = maximum(high - 1, 0)
+    start, base = knots[low], values[low]
+    width = knots[high] - start
+    fraction = (points - start) / where(width == 0, 1, width)
+    result = where(width == 0, base, base + fraction * (values[high] - base))
+    if not isinstance(left, str):
+        result = where(points < knots[0], values[0] if left is None else left, result)
+    if not isinstance(right, str):
+        result = where(points > knots[-1], values[-1] if right is None else right, result)
+    return result
+
+
+def trapezoid(
+    y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
+) -> Array:
+    """The integral along `axis` by the trapezoid rule, of samples at `x` or `dx` apart."""
+    values, widths = promote_dtypes("trapezoid", y, dx if x is None else x, widen=dtypes.to_inexact)
+    if x is not None:
+        widths = diff(widths if widths.ndim == 1 else moveaxis(widths, axis, -1))
+    values = moveaxis(values, axis, -1)
+    if widths.ndim == 1:
+        widths = widths.reshape((1,) * (values.ndim - 1) + widths.shape)
+    return 0.5 * (widths * (values[..., 1:] + values[..., :-1])).sum(-1)
+
+
+def unwrap(
+    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * np.pi
+) -> Array:
+    """`p` with multiples of `period` added so as to remove jumps larger than `discont`."""
+    x, cycle = promote_dtypes("unwrap", p, period)
+    if x.aval.kind == "c":
+        raise ValueError("unwrap: the phases cannot be complex.")
+    axis = canonical_axis(axis, x.ndim)
+    if x.shape[axis] < 2:
+        return x
+    half = cycle / 2 if x.aval.kind == "f" else cycle // 2
+    jumps = diff(x, axis=axis)
+    wrapped = (jumps + half) % cycle - half
+    # A jump of exactly half a period keeps its sign.
+    wrapped = where((2 * wrapped == -cycle) & (jumps > 0), half, wrapped)
+    is_small = 2 * abs(jumps) < cycle if discont is None else abs(jumps) < discont
+    corrections = where(is_small, 0, wrapped - jumps).cumsum(axis, dtype=x.dtype)
+    return x + pad_axis(corrections, 0, axis, 1, 0)
+
+
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and order zero."""
+    (x,) = promote_dtypes("i0", x, widen=dtypes.to_inexact)
+    if x.aval.kind == "c":
+        raise ValueError(f"i0 needs real numbers, got {x.dtype}.")
+    return exp(x * sign(x)) * bessel_i0e(x)  # unlike abs, this gives the right derivatives at 0
+
+
+def _window_length(name: str, length: int) -> int:
+    length = operator.index(concrete(length, f"The length of {name}"))
+    if length < 0:
+        raise TypeError(f"{name}: the length cannot be negative, got {length}.")
+    return length
+
+
+def _window(table: Callable[[int], np.ndarray], length: int) -> Array:
+    return as_array(table(_window_length(table.__name__, length)))
+
+
+def bartlett(M: int) -> Array:
+    """The triangular window of `M` points."""
+    return _window(np.bartlett, M)
+
+
+def blackman(M: int) -> Array:
+    """Blackman's window of `M` points, a sum of three cosines."""
+    return _window(np.blackman, M)
+
+
+def hamming(M: int) -> Array:
+    """Hamming's window of `M` points, a raised cosine that ends at 0.08."""
+    return _window(np.hamming, M)
+
+
+def hanning(M: int) -> Array:
+    """Hann's window of `M` points, a raised cosine that ends at 0."""
+    return _window(np.hanning, M)
+
+
+def kaiser(M: int, beta: ArrayLike) -> Array:
+    """Kaiser's window of `M` points, which narrows as `beta` grows."""
+    length = _window_length("kaiser", M)
+    if length < 2:
+        return ones(length)
+    semicircle = as_array(np.sqrt(1 - np.linspace(-1, 1, length) ** 2))
+    return i0(semicircle * beta) / i0(beta)
