@@ -206,7 +206,7 @@ def tensordot(
     preferred_element_type: DTypeLike = None,
     out_sharding: Any = None,
 ) -> Array:
-    """Contract the last `axes` axes of `a` with the first of `b`, or the two lists of axes given."""
+    """Contract the last `axes` axes of `a` with the first of `b`, or two given lists of axes."""
     (x, y), dtype = factors("tensordot", (a, b), preferred_element_type)
     paired = _paired_axes(x, y, axes)
     for left, right in zip(*paired):

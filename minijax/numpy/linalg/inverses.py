@@ -1,0 +1,162 @@
+"""Solutions of linear systems, inverses, least squares and determinants."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from minijax.composites.linalg import determinants
+from minijax.core import dtypes
+from minijax.core.abstract import canonical_axis
+from minijax.core.array import Array, ArrayLike
+from minijax.numpy.creation import zeros
+from minijax.numpy.linalg.arguments import inexact, matrices, solve_stacks
+from minijax.numpy.linalg.decompositions import svd
+from minijax.numpy.promotion import operand
+from minijax.numpy.selection import where
+from minijax.primitives.broadcasting import without
+from minijax.primitives.elementwise import conj, convert
+from minijax.primitives.linalg import factorizations
+from minijax.primitives.linalg.matrices import adjoint, diagonal, identity, per_column
+from minijax.transforms.custom_derivatives import custom_jvp
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+def solve(a: ArrayLike, b: ArrayLike) -> Array:
+    """The x with `a @ x = b`. `b` is a vector if it has one axis, and else a stack of matrices."""
+    left, right = inexact("solve", a, b)
+    return solve_stacks("solve", factorizations.solve, left, right, right.ndim == 1)
+
+
+def inv(a: ArrayLike) -> Array:
+    """The inverse of a square matrix. A singular one gives infinities or NaN."""
+    x = matrices("inv", a, square=True)
+    return factorizations.solve(x, identity(x, *x.shape[-2:]))
+
+
+def det(a: ArrayLike) -> Array:
+    """The determinant of a square matrix."""
+    x = matrices("det", a, square=True)
+    size = x.shape[-1]
+    if size not in (2, 3):
+        return determinants.det(x)
+    # These polynomials are exact on small integers, and smooth at singular matrices.
+    rows = [[x[..., i, j] for j in range(size)] for i in range(size)]
+
+    def minor(i: int, j: int) -> Array:
+        return rows[-2][i] * rows[-1][j] - rows[-2][j] * rows[-1][i]
+
+    if size == 2:
+        return minor(0, 1)
+    return rows[0][0] * minor(1, 2) - rows[0][1] * minor(0, 2) + rows[0][2] * minor(0, 1)
+
+
+def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
+    """The sign of the determinant and the logarithm of its magnitude, by "lu" or by "qr"."""
+    x = matrices("slogdet", a, square=True)
+    if method in (None, "lu"):
+        return SlogdetResult(*determinants.slogdet(x))
+    if method != "qr":
+        raise ValueError(f"slogdet: method must be 'lu' or 'qr', not {method!r}.")
+    packed, taus = factorizations.reflectors_p.bind(x, pivoting=False)
+    # A reflection has the determinant -tau / conj(tau), but is the identity where tau is zero.
+    turns = where(taus == 0, 1, -taus / conj(where(taus == 0, 1, taus)))
+    return SlogdetResult(*determinants.sign_and_log(diagonal(packed) * turns))
+
+
+def _reciprocals(values: Array, kept: Array) -> Array:
+    return where(kept, 1 / where(kept, values, 1), 0)
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(2,))
+def _pinv(a: Array, rtol: Array, hermitian: bool) -> Array:
+    u, s, vh = svd(a, full_matrices=False, hermitian=hermitian)
+    scales = convert(_reciprocals(s, ~(s <= rtol[..., None] * s[..., :1])), a.dtype)
+    return (adjoint(vh) * per_column(scales, adjoint(vh))) @ adjoint(u)
+
+
+@_pinv.defjvp
+def _pinv_jvp(hermitian: bool, primals: Sequence[Array], tangents: Sequence[Array]) -> Any:
+    """Golub and Pereyra's formula, which holds while the rank is constant."""
+    (a, rtol), da = primals, tangents[0]
+    p = _pinv(a, rtol, hermitian)
+    da = (da + adjoint(da)) / 2 if hermitian else da
+    if a.shape[-2] < a.shape[-1]:  # so that every square matrix below is the small one
+        return p, adjoint(_pinv_tangent(adjoint(a), adjoint(p), adjoint(da)))
+    return p, _pinv_tangent(a, p, da)
+
+
+def _pinv_tangent(a: Array, p: Array, da: Array) -> Array:
+    off_range = adjoint(da) - (adjoint(da) @ a) @ p
+    turned = (adjoint(da) @ adjoint(p)) @ p
+    return (p @ adjoint(p)) @ off_range - (p @ da) @ p + turned - (p @ a) @ turned
+
+
+def pinv(
+    a: ArrayLike,
+    rtol: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rcond: ArrayLike | None = None,
+) -> Array:
+    """The pseudo-inverse. Singular values up to `rtol` times the largest count as zero."""
+    if rcond is not None and rtol is not None:
+        raise ValueError("pinv: rcond is another name for rtol. Pass one of them.")
+    x = matrices("pinv", a)
+    rtol = rtol if rcond is None else rcond
+    if rtol is None:
+        rtol = 10 * max(x.shape[-2:]) * float(dtypes.finfo(x.dtype).eps)
+    return _pinv(x, convert(operand("pinv", rtol), dtypes.real_part(x.dtype)), hermitian)
+
+
+def lstsq(
+    a: ArrayLike, b: ArrayLike, rcond: float | None = None, *, numpy_resid: bool = False
+) -> tuple[Array, Array, Array, Array]:
+    """`(x, squared residuals, rank, singular values)` for the shortest x minimising `|a x - b|`.
+
+    With `numpy_resid` the residuals are empty unless `a` is tall and of full rank, as in NumPy.
+    """
+    left, right = inexact("lstsq", a, b)
+    if left.ndim != 2 or right.ndim not in (1, 2) or len(left) != len(right):
+        raise (ValueError if left.ndim == 2 and right.ndim in (1, 2) else TypeError)(
+            f"lstsq needs shapes (m, n) and (m,) or (m, k), got {left.shape} and {right.shape}."
+        )
+    (rows, columns), epsilon = left.shape, float(dtypes.finfo(left.dtype).eps)
+    u, s, vh = svd(left, full_matrices=False)
+    given = epsilon * max(rows, columns) if rcond is None else where(rcond < 0, epsilon, rcond)
+    kept = (s > 0) & (s >= convert(operand("lstsq", given), s.dtype) * s[:1])
+    rank = kept.sum()
+    wide = right if right.ndim == 2 else right[:, None]
+    x = adjoint(vh) @ (convert(_reciprocals(s, kept), u.dtype)[:, None] * (adjoint(u) @ wide))
+    if numpy_resid and (rows <= columns or rank < columns):
+        residuals = zeros(0, s.dtype)
+    else:
+        misfit = wide - left @ x
+        residuals = (misfit * conj(misfit)).real.sum(0)
+    return x if right.ndim == 2 else x[:, 0], residuals, rank, s
+
+
+def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
+    """The inverse of `a` as a map from its axes after the first `ind` to those."""
+    x = operand("tensorinv", a)
+    front, back = x.shape[:ind], x.shape[ind:]
+    if ind <= 0 or math.prod(front) != math.prod(back):
+        raise ValueError(f"tensorinv: ind={ind} does not split {x.shape} into equally large parts.")
+    return inv(x.reshape(math.prod(front), math.prod(back))).reshape(back + front)
+
+
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> Array:
+    """The x with `tensordot(a, x, x.ndim) = b`, after `axes` of `a` are moved to the end."""
+    left, right = inexact("tensorsolve", a, b)
+    moved = [canonical_axis(axis, left.ndim) for axis in axes or ()]
+    left = left.transpose((*without(range(left.ndim), moved), *moved))
+    shape = left.shape[right.ndim :]
+    if left.shape[: right.ndim] != right.shape or math.prod(shape) != right.size:
+        raise ValueError(f"tensorsolve: {left.shape} is not a square system for {right.shape}.")
+    return solve(left.reshape(right.size, right.size), right.ravel()).reshape(shape)

@@ -1,0 +1,1 @@
+"""Factorisations and solves, on stacks of matrices. They are imported on first use."""
