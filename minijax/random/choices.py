@@ -1,0 +1,116 @@
+"""Shuffling, and choosing among given items."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from minijax import lax
+from minijax import numpy as jnp
+from minijax.core import dtypes
+from minijax.core.abstract import canonical_axis
+from minijax.core.array import Array, ArrayLike, concrete
+from minijax.core.trace import checked_at_result
+from minijax.numpy.promotion import operand, promote_dtypes
+from minijax.random.arguments import ShapeLike, as_shape, result_shape
+from minijax.random.continuous import gumbel
+from minijax.random.keys import hashed, single_key, subkeys
+from minijax.random.uniforms import randint, uniform
+
+
+def _shuffled(key: Array, x: Array, axis: int) -> Array:
+    """Sort by random words, as often as makes a tie in every round unlikely."""
+    rounds = math.ceil(3 * math.log(max(1, x.size)) / math.log(2**32 - 1))
+    for _ in range(rounds):
+        key, used = subkeys("permutation", key)
+        x = lax.sort_key_val(hashed(used, x.shape, dtypes.UINT32), x, axis)[1]
+    return x
+
+
+def _item_count(name: str, x: Array) -> int:
+    if x.aval.kind not in dtypes.INTEGER:
+        raise TypeError(f"{name} takes an integer or an array with an axis, not {x.aval}.")
+    return int(concrete(x, f"The number of items in {name}"))
+
+
+def permutation(
+    key: ArrayLike,
+    x: ArrayLike,
+    axis: int = 0,
+    independent: bool = False,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """`x`, or `arange(x)`, shuffled along `axis`; with `independent`, each line on its own."""
+    key, x = single_key("permutation", key), operand("permutation", x)
+    x = x if x.ndim else jnp.arange(_item_count("permutation", x))
+    axis = canonical_axis(axis, x.ndim)
+    if independent or x.ndim == 1:
+        return _shuffled(key, x, axis)
+    return jnp.take(x, _shuffled(key, jnp.arange(x.shape[axis]), 0), axis, mode="clip")
+
+
+@checked_at_result
+def choice(
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: ShapeLike = (),
+    replace: bool = True,
+    p: ArrayLike | None = None,
+    axis: int = 0,
+    mode: str | None = None,
+) -> Array:
+    """Items of `a` along `axis`, or of `arange(a)`, in proportion to the weights `p` if given."""
+    key, a, shape = single_key("choice", key), operand("choice", a), as_shape("choice", shape)
+    count = a.shape[canonical_axis(axis, a.ndim)] if a.ndim else _item_count("choice", a)
+    draws = math.prod(shape)
+    if draws and count <= 0:
+        raise ValueError(f"choice: there is nothing to choose from among {count} items.")
+    if not replace and draws > max(count, 0):
+        raise ValueError(f"choice: {draws} of {count} items cannot be taken without replacement.")
+    if not draws:
+        indices = jnp.zeros(shape, int)
+    elif p is None:
+        indices = randint(key, shape, 0, count) if replace else permutation(key, count)[:draws]
+    else:
+        (p,) = promote_dtypes("choice", p, widen=dtypes.to_inexact)
+        if p.shape != (count,):
+            raise ValueError(f"choice: {count} items need as many weights, but `p` is {p.aval}.")
+        if replace:
+            running = jnp.cumsum(p)
+            indices = jnp.searchsorted(running, running[-1] * (1 - uniform(key, shape, p.dtype)))
+        else:
+            indices = lax.top_k(gumbel(key, (count,), p.dtype, mode) + jnp.log(p), draws)[1]
+    indices = indices.reshape(shape)
+    return jnp.take(a, indices, axis, mode="clip") if a.ndim else indices.astype(int)
+
+
+def categorical(
+    key: ArrayLike,
+    logits: ArrayLike,
+    axis: int = -1,
+    shape: ShapeLike | None = None,
+    replace: bool = True,
+    mode: str | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Indices along `axis`, with the probabilities softmax(logits), by the Gumbel-max method."""
+    key, logits = single_key("categorical", key), operand("categorical", logits)
+    axis = canonical_axis(axis, logits.ndim)
+    count, batch = logits.shape[axis], logits.shape[:axis] + logits.shape[axis + 1 :]
+    shape = result_shape("categorical", shape, batch)
+    extra = len(shape) - len(batch)
+    if replace:
+        axis += extra
+        noise = gumbel(key, (*shape[:axis], count, *shape[axis:]), logits.dtype, mode)
+        return jnp.argmax(noise + jnp.broadcast_to(logits, noise.shape), axis)
+    draws = math.prod(shape[:extra])
+    if draws > count:
+        raise ValueError(
+            f"categorical: {draws} of {count} categories cannot be taken without replacement."
+        )
+    noisy = logits + gumbel(
+        key, (*shape[extra:][:axis], count, *shape[extra:][axis:]), logits.dtype, mode
+    )
+    return jnp.moveaxis(lax.top_k(jnp.moveaxis(noisy, axis, -1), draws)[1], -1, 0).reshape(shape)

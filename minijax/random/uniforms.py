@@ -1,0 +1,151 @@
+"""Samplers that use random bits directly: uniform floats, integers and coin flips.
+
+Every sampler accepts `out_sharding`, which changes nothing on one device.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minijax.core import dtypes
+from minijax.core.array import Array, ArrayLike, scalar
+from minijax.core.dtypes import DType, DTypeLike
+from minijax.numpy.promotion import operand
+from minijax.primitives.bitwise import or_, shift_right_logical
+from minijax.primitives.broadcasting import broadcast_to
+from minijax.primitives.elementwise import (
+    add,
+    bitcast,
+    convert,
+    gt,
+    le,
+    lt,
+    maximum,
+    minimum,
+    mul,
+    rem,
+    select,
+    sub,
+)
+from minijax.random.arguments import ShapeLike, as_shape, parameters, result_dtype, result_shape
+from minijax.random.keys import hashed, single_key, subkeys
+
+
+def bits(
+    key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None, *, out_sharding: Any = None
+) -> Array:
+    """Unsigned integers in which every bit is random."""
+    dtype = result_dtype("bits", dtype, "u")
+    return hashed(single_key("bits", key), as_shape("bits", shape), dtype)
+
+
+def unit_uniform(name: str, key: Any, shape: ShapeLike, dtype: DType) -> Array:
+    """Floats in [0, 1): random bits are the fraction of a number in [1, 2)."""
+    unsigned, fraction = dtypes.unsigned(dtype), dtypes.finfo(dtype).nmant
+    drawn = unsigned if fraction > 8 else dtypes.UINT8
+    words = convert(hashed(single_key(name, key), as_shape(name, shape), drawn), unsigned)
+    one = np.ones((), dtype).view(unsigned).item()
+    return sub(
+        bitcast(or_(shift_right_logical(words, 8 * drawn.itemsize - fraction), one), dtype), 1
+    )
+
+
+def uniform_between(
+    name: str, key: Any, shape: ShapeLike, dtype: DType, low: ArrayLike, high: ArrayLike
+) -> Array:
+    shape, (low, high) = parameters(name, shape, dtype, low, high)
+    return maximum(low, add(mul(unit_uniform(name, key, shape, dtype), sub(high, low)), low))
+
+
+def uniform(
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike = None,
+    minval: ArrayLike = 0.0,
+    maxval: ArrayLike = 1.0,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Floats spread evenly from `minval` up to `maxval`."""
+    dtype = result_dtype("uniform", dtype)
+    if type(minval) is type(maxval) is float and (minval, maxval) == (0, 1):
+        return unit_uniform("uniform", key, shape, dtype)
+    return uniform_between("uniform", key, shape, dtype, minval, maxval)
+
+
+def _clipped(value: ArrayLike, dtype: DType, low: int, high: int) -> tuple[Array, Array]:
+    """An integer bound moved into [low, high] as `dtype`, and whether it lay above."""
+    if type(value) is int:
+        return scalar(min(max(value, low), high), dtype), scalar(value > high, dtypes.BOOL)
+    value = operand("randint", value)
+    if value.aval.kind not in dtypes.INTEGER:
+        value = convert(value, dtypes.default("i"))
+    least, greatest = dtypes.extremes(value.dtype)
+    inside = minimum(maximum(value, max(low, least)), min(high, greatest))
+    return convert(inside, dtype), gt(value, min(high, greatest))
+
+
+def randint(
+    key: ArrayLike,
+    shape: ShapeLike,
+    minval: ArrayLike,
+    maxval: ArrayLike,
+    dtype: DTypeLike = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Integers from `minval` up to but not including `maxval`, within the range of `dtype`."""
+    dtype = dtypes.default("i") if dtype is None else dtypes.requested(dtype, "randint")
+    if dtypes.kind(dtype) not in dtypes.INTEGER:
+        raise TypeError(f"randint: the dtype must be integer, got {dtype}.")
+    wide = dtype if dtype.itemsize >= 4 else dtypes.INT32
+    unsigned, limits = dtypes.unsigned(wide), dtypes.extremes(dtype)
+    (low, _), (high, is_past_end) = (_clipped(x, wide, *limits) for x in (minval, maxval))
+    shape = result_shape("randint", shape, low.shape, high.shape)
+    low, high, is_past_end = (
+        broadcast_to(x, shape) if x.ndim else x for x in (low, high, is_past_end)
+    )
+    # The whole range wraps to a span of zero, and a remainder by zero leaves its operand as it is.
+    span = add(bitcast(sub(high, low), unsigned), convert(is_past_end, unsigned))
+    span = select(le(high, low), 1, span)
+    # Two words make one number of twice the width, whose remainder has less bias.
+    upper, lower = (rem(hashed(k, shape, unsigned), span) for k in subkeys("randint", key))
+    root = rem(1 << 4 * wide.itemsize, span)
+    offset = rem(add(mul(upper, rem(mul(root, root), span)), lower), span)
+    return convert(add(low, bitcast(offset, wide)), dtype)
+
+
+def is_high_precision(name: str, mode: str | None) -> bool:
+    if mode not in (None, "low", "high"):
+        raise ValueError(f"{name}: the mode must be 'low' or 'high', got {mode!r}.")
+    return mode == "high"
+
+
+def bernoulli(
+    key: ArrayLike,
+    p: ArrayLike = 0.5,
+    shape: ShapeLike | None = None,
+    mode: str = "low",
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Booleans that are true with probability `p`. The mode "high" resolves a smaller `p`."""
+    p = operand("bernoulli", p)
+    if p.aval.kind != "f":
+        raise TypeError(f"bernoulli: `p` must be floating-point, got {p.aval}.")
+    shape, (p,) = parameters("bernoulli", shape, p.dtype, p)
+    if not is_high_precision("bernoulli", mode):
+        return lt(unit_uniform("bernoulli", key, shape, p.dtype), p)
+    coarse, fine = unit_uniform("bernoulli", key, (2, *shape), p.dtype)
+    return lt(mul(fine, float(dtypes.finfo(p.dtype).eps)), sub(p, coarse))
+
+
+def rademacher(
+    key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None, *, out_sharding: Any = None
+) -> Array:
+    """Values of -1 and 1, equally likely."""
+    dtype = dtypes.default("i") if dtype is None else dtypes.requested(dtype, "rademacher")
+    heads = convert(bernoulli(single_key("rademacher", key), 0.5, shape), dtype)
+    return sub(mul(heads, 2), 1)

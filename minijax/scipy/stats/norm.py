@@ -1,0 +1,53 @@
+"""The normal distribution with mean `loc` and standard deviation `scale`."""
+
+import math
+
+from minijax import numpy as jnp
+from minijax.core.array import Array, ArrayLike
+from minijax.scipy.special.gaussian import log_ndtr, ndtr, ndtri
+from minijax.scipy.stats.family import exp_of, quantile, standardized
+
+__all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
+
+
+def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of the density."""
+    z, scale = standardized("norm.logpdf", x, loc, scale)
+    return -0.5 * z**2 - (jnp.log(scale) + math.log(2 * math.pi) / 2)
+
+
+def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of `x` or less."""
+    z, _ = standardized("norm.cdf", x, loc, scale)
+    return ndtr(z)
+
+
+def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `cdf`."""
+    z, _ = standardized("norm.logcdf", x, loc, scale)
+    return log_ndtr(z)
+
+
+def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of more than `x`."""
+    z, _ = standardized("norm.sf", x, loc, scale)
+    return ndtr(-z)
+
+
+def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `sf`."""
+    z, _ = standardized("norm.logsf", x, loc, scale)
+    return log_ndtr(-z)
+
+
+def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The inverse of `cdf`."""
+    return quantile("norm.ppf", ndtri, q, loc, scale)
+
+
+def isf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The inverse of `sf`."""
+    return quantile("norm.isf", lambda q: -ndtri(q), q, loc, scale)
+
+
+pdf = exp_of(logpdf)

@@ -1,0 +1,41 @@
+"""The Poisson distribution with mean `mu`."""
+
+import math
+
+from minijax import numpy as jnp
+from minijax.composites.special_series import polynomial
+from minijax.core.array import Array, ArrayLike
+from minijax.scipy.special.elementary import xlogy
+from minijax.scipy.special.gammas import gammaincc, gammaln
+from minijax.scipy.stats.family import exp_of, floats, is_not_count
+
+__all__ = ["cdf", "entropy", "logpmf", "pmf"]
+
+
+def logpmf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
+    """The logarithm of the probability of `k`."""
+    k, mu, loc = floats("poisson.logpmf", k, mu, loc)
+    is_outside = is_not_count(k - loc)
+    k = jnp.where(is_outside, 0, k - loc)
+    return jnp.where(is_outside, -math.inf, xlogy(k, mu) - gammaln(k + 1) - mu)
+
+
+def cdf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
+    """The probability of `k` or less."""
+    k, mu, loc = floats("poisson.cdf", k, mu, loc)
+    return jnp.where(k < loc, 0, gammaincc(jnp.floor(jnp.maximum(k - loc, 0)) + 1, mu))
+
+
+def entropy(mu: ArrayLike, loc: ArrayLike = 0) -> Array:
+    """The entropy, in nats."""
+    mu, loc = floats("poisson.entropy", mu, loc)
+    mu = jnp.broadcast_arrays(mu, loc)[0]
+    is_large = mu > 100
+    small, large = jnp.where(is_large | (mu == 0), 1, mu), jnp.where(is_large, mu, 100)
+    logs = logpmf(jnp.arange(200, dtype=mu.dtype).reshape(-1, *[1] * mu.ndim), small[None])
+    series = polynomial(1 / large, [0, -1 / 12, -1 / 24, -19 / 360, -9 / 80, -863 / 2520])
+    asymptotic = jnp.log(2 * math.pi * math.e * large) / 2 + series  # Evans and Boersma, 1988
+    return jnp.where(mu == 0, 0, jnp.where(is_large, asymptotic, -(jnp.exp(logs) * logs).sum(0)))
+
+
+pmf = exp_of(logpmf)

@@ -1,0 +1,20 @@
+"""The von Mises distribution of angles, with a density in proportion to exp(kappa cos x)."""
+
+import math
+
+from minijax import numpy as jnp
+from minijax.core.array import Array, ArrayLike
+from minijax.scipy.special.harmonics import i0e
+from minijax.scipy.stats.family import exp_of, floats
+
+__all__ = ["logpdf", "pdf"]
+
+
+def logpdf(x: ArrayLike, kappa: ArrayLike) -> Array:
+    """The logarithm of the density."""
+    x, kappa = floats("vonmises.logpdf", x, kappa)
+    inside = -2 * kappa * jnp.sin(x / 2) ** 2 - jnp.log(2 * math.pi * i0e(kappa))
+    return jnp.where(kappa < 0, math.nan, inside)
+
+
+pdf = exp_of(logpdf)

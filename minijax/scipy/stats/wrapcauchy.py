@@ -1,0 +1,20 @@
+"""The Cauchy distribution wrapped round the circle from 0 to 2 pi, with 0 < c < 1."""
+
+import math
+
+from minijax import numpy as jnp
+from minijax.core.array import Array, ArrayLike
+from minijax.scipy.stats.family import exp_of, floats
+
+__all__ = ["logpdf", "pdf"]
+
+
+def logpdf(x: ArrayLike, c: ArrayLike) -> Array:
+    """The logarithm of the density."""
+    x, c = floats("wrapcauchy.logpdf", x, c)
+    inside = jnp.log((1 - c**2) / (2 * math.pi * ((1 - c) ** 2 + 4 * c * jnp.sin(x / 2) ** 2)))
+    inside = jnp.where((x < 0) | (x > 2 * math.pi), -math.inf, inside)
+    return jnp.where((c > 0) & (c < 1), inside, math.nan)
+
+
+pdf = exp_of(logpdf)
