@@ -14,6 +14,7 @@ import numpy as np
 from minijax.core import dtypes
 from minijax.core.abstract import Shape, ShapedArray
 from minijax.core.array import Array, from_numpy
+from minijax.core.trace import Primitive
 from minijax.primitives.broadcasting import broadcast_to, linear_primitive
 from minijax.primitives.elementwise import conj, div, mul
 
@@ -68,14 +69,14 @@ def _transpose(cotangent: Array, x: ShapedArray, *, kind: FftType, lengths: Shap
     )
     # A frequency that is not its own mirror image stands for two.
     counts = np.where(2 * np.arange(spectrum.shape[-1]) % max(lengths[-1], 1), 2, 1)
-    weights = from_numpy((counts / max(math.prod(lengths), 1)).astype(spectrum.dtype))
-    weights = broadcast_to(weights, spectrum.shape)
+    shares = from_numpy((counts / max(math.prod(lengths), 1)).astype(spectrum.dtype))
+    weights = broadcast_to(shares, spectrum.shape)
     if kind is FftType.IRFFT:
         return mul(spectrum, weights)
     return fft_p.bind(div(spectrum, weights), kind=FftType.IRFFT, lengths=lengths)
 
 
-fft_p = linear_primitive(
+fft_p: Primitive = linear_primitive(
     "fft",
     shape=_shape,
     numpy=_numpy,

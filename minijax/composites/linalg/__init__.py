@@ -6,11 +6,14 @@ takes. So the smallest are unrolled, those of moderate size are loops, and the r
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from minijax.composites.linalg import looped, unrolled
-from minijax.core.array import Array
-from minijax.core.trace import Rule
+import numpy as np
+
+from minijax.composites.linalg import jacobi, looped, unrolled
+from minijax.core.array import Array, from_numpy
+from minijax.core.trace import EAGER, Primitive, Rule, under
 from minijax.primitives.linalg.factorizations import (
     cholesky_p,
     householder_product_p,
@@ -18,6 +21,7 @@ from minijax.primitives.linalg.factorizations import (
     reflectors_p,
 )
 from minijax.primitives.linalg.solves import lu_solve_p, triangular_solve_p
+from minijax.primitives.linalg.spectra import eigh_p, svd_p
 
 LARGEST_UNROLLED = 6
 MOST_LOOPED_ELEMENTS = 32 * 32
@@ -37,9 +41,26 @@ def _by_size(as_unrolled: Rule | None, as_loop: Rule) -> Rule:
     return decompose
 
 
-cholesky_p.decompose = _by_size(unrolled.cholesky, looped.cholesky)
-lu_p.decompose = _by_size(unrolled.lu, looped.lu)
-triangular_solve_p.decompose = _by_size(unrolled.triangular_solve, looped.triangular_solve)
-lu_solve_p.decompose = _by_size(unrolled.lu_solve, looped.lu_solve)
+def _install(primitive: Primitive, as_unrolled: Rule, as_loop: Rule) -> None:
+    """The unrolled form also serves eagerly, for a stack with more matrices than it has steps."""
+    each_matrix = primitive.numpy
+
+    def numpy(*operands: np.ndarray, **params: Any) -> Any:
+        shape = operands[0].shape
+        size = max(shape[-2:])
+        is_long = size <= LARGEST_UNROLLED and math.prod(shape[:-2]) > 4 * size**3 + 16
+        if not (is_long and all(x.size for x in operands)):
+            return each_matrix(*operands, **params)
+        result = under(EAGER, as_unrolled, *map(from_numpy, operands), **params)
+        return [x.buffer for x in result] if primitive.multiple_results else result.buffer
+
+    primitive.decompose, primitive.numpy = _by_size(as_unrolled, as_loop), numpy
+
+
+_install(cholesky_p, unrolled.cholesky, looped.cholesky)
+_install(lu_p, unrolled.lu, looped.lu)
+_install(triangular_solve_p, unrolled.triangular_solve, looped.triangular_solve)
+_install(lu_solve_p, unrolled.lu_solve, looped.lu_solve)
 reflectors_p.decompose = _by_size(None, looped.reflectors)
 householder_product_p.decompose = _by_size(None, looped.householder_product)
+eigh_p.decompose, svd_p.decompose = jacobi.eigh, jacobi.svd

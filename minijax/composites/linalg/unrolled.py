@@ -35,7 +35,7 @@ Grid = list[list[Array]]
 _MOST_SPLIT_COLUMNS = 6
 
 
-def _split(a: Array, width: int = 1) -> Grid:
+def split(a: Array, width: int = 1) -> Grid:
     *stack, rows, columns = a.shape
     origin = [0] * len(stack)
     return [
@@ -45,7 +45,7 @@ def _split(a: Array, width: int = 1) -> Grid:
 
 
 def _split_right_side(b: Array) -> Grid:
-    return _split(b, 1 if b.shape[-1] <= _MOST_SPLIT_COLUMNS else b.shape[-1])
+    return split(b, 1 if b.shape[-1] <= _MOST_SPLIT_COLUMNS else b.shape[-1])
 
 
 def _joined(grid: Grid) -> Array:
@@ -53,7 +53,7 @@ def _joined(grid: Grid) -> Array:
     return concatenate([concatenate(row, rank - 1) for row in grid], rank - 2)
 
 
-def _vector(elements: Sequence[Array]) -> Array:
+def as_vector(elements: Sequence[Array]) -> Array:
     return reshape(_joined([list(elements)]), (*elements[0].shape[:-2], len(elements)))
 
 
@@ -67,7 +67,7 @@ def pivot_size(x: Array) -> Array:
 
 
 def cholesky(a: Array) -> list[Array]:
-    grid = _split(a)
+    grid = split(a)
     for i, row in enumerate(grid):
         for j in range(i + 1):
             for k in range(j):
@@ -83,7 +83,7 @@ def cholesky(a: Array) -> list[Array]:
 
 
 def lu(a: Array) -> list[Array]:
-    grid, pivots = _split(a), []
+    grid, pivots = split(a), []
     rows, columns = a.shape[-2:]
     index = grid[0][0].aval.update(dtype=dtypes.INT32, weak_type=False)
     for i, row in enumerate(grid):  # one more column, which records where each row came from
@@ -105,8 +105,8 @@ def lu(a: Array) -> list[Array]:
             row[k] = div(row[k], divisor)
             for j in range(k + 1, columns):
                 row[j] = sub(row[j], mul(row[k], grid[k][j]))
-    order = _vector([row.pop() for row in grid])
-    return [_joined(grid), _vector(pivots), order]
+    order = as_vector([row.pop() for row in grid])
+    return [_joined(grid), as_vector(pivots), order]
 
 
 def _substitute(a: Grid, b: Grid, lower: bool, transpose: bool, unit_diagonal: bool) -> Grid:
@@ -122,11 +122,11 @@ def _substitute(a: Grid, b: Grid, lower: bool, transpose: bool, unit_diagonal: b
 
 
 def triangular_solve(a: Array, b: Array, **form: bool) -> Array:
-    return _joined(_substitute(_split(a), _split_right_side(b), **form))
+    return _joined(_substitute(split(a), _split_right_side(b), **form))
 
 
 def _permuted(x: Grid, order: Array, inverse: bool) -> Grid:
-    (sources,) = _split(reshape(order, (*order.shape[:-1], 1, len(x))))
+    (sources,) = split(reshape(order, (*order.shape[:-1], 1, len(x))))
     result = []
     for i in range(len(x)):
         row = x[0]
@@ -138,7 +138,7 @@ def _permuted(x: Grid, order: Array, inverse: bool) -> Grid:
 
 
 def lu_solve(_: Array, factors: Array, order: Array, b: Array, *, transpose: bool) -> Array:
-    grid, x = _split(factors), _split_right_side(b)
+    grid, x = split(factors), _split_right_side(b)
     x = x if transpose else _permuted(x, order, inverse=False)
     for lower in (not transpose, transpose):
         x = _substitute(grid, x, lower, transpose, unit_diagonal=lower)

@@ -66,13 +66,13 @@ def _matrix_norm(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
     if order == "nuc":
         return svdvals(x).sum(-1)
     if order not in (1, -1, 2, -2, math.inf, -math.inf):
-        raise ValueError(f"norm: ord={order!r} is not one of ±1, ±2, ±inf, 'fro' and 'nuc'.")
+        raise ValueError(f"norm: ord={order!r} is not ±1, ±2, ±inf, 'fro' or 'nuc'.")
     sizes = svdvals(x) if abs(order) == 2 else abs(x).sum(-2 if abs(order) == 1 else -1)
     return _largest(sizes, -1) if order > 0 else sizes.min(-1)
 
 
 def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
-    """A vector norm over one axis or a matrix norm over two; by default the length of all of `x`."""
+    """A vector norm over one axis or a matrix norm over two; by default the length of `x`."""
     (a,) = inexact("norm", x)
     axes = _axes(a, axis)
     if len(axes) == 1 or (axis is None and ord is None):

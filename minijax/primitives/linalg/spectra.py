@@ -163,7 +163,7 @@ def _eig_jvp(
             "eig: eigenvectors have a derivative only where the eigenvalues are distinct. Use "
             "eigvals, or lax.linalg.eig with enable_eigvec_derivs=True if they are."
         )
-    values, *bases = results = eig_p.bind(*primals, left=left, right=True, smooth=smooth)
+    values, *bases = results = eig_p.bind(*primals, left=left, right=True, smooth=True)
     da = convert(tangents[0], values.dtype)
     changes = [diagonal(solve(bases[-1], product(da, bases[-1])))]
     if left:
