@@ -21,18 +21,18 @@ FlatFunction = Callable[..., Sequence[Array]]
 
 
 class StagedTracer(Tracer):
-    __slots__ = ("var",)
+    __slots__ = ("variable",)  # not `var`, which is a method of every array
     owner: StagingTrace
 
     def __init__(self, owner: StagingTrace, aval: ShapedArray) -> None:
         self.owner = owner
         self.aval = aval
-        self.var = Var(aval)
+        self.variable = Var(aval)
 
     def origin(self) -> str:
         owner = self.owner
-        equations = pruned(Jaxpr([], [], owner.equations), [self.var], keep_effects=False).eqns
-        used = {self.var}.union(*(equation.invars for equation in equations))
+        equations = pruned(Jaxpr([], [], owner.equations), [self.variable], keep_effects=False).eqns
+        used = {self.variable}.union(*(equation.invars for equation in equations))
         names = [name for name, var in zip(owner.input_names(), owner.inputs) if var in used]
         computed = f"was computed at {equations[-1].source}" if equations else ""
         if not names:
@@ -63,7 +63,7 @@ class StagingTrace(Trace):
 
     def new_input(self, aval: ShapedArray) -> StagedTracer:
         tracer = StagedTracer(self, aval)
-        self.inputs.append(tracer.var)
+        self.inputs.append(tracer.variable)
         return tracer
 
     def owns(self, value: Array) -> bool:
@@ -76,7 +76,7 @@ class StagingTrace(Trace):
 
     def atom(self, value: Any) -> Atom:
         if type(value) is StagedTracer and value.owner is self:
-            return value.var
+            return value.variable
         if known := self.captured.get(id(value)):
             return known[1]
         if type(value) is ConcreteArray:
@@ -107,10 +107,10 @@ class StagingTrace(Trace):
         result: Any
         if primitive.multiple_results:
             result = [StagedTracer(self, each) for each in aval]
-            outvars = [tracer.var for tracer in result]
+            outvars = [tracer.variable for tracer in result]
         else:
             result = StagedTracer(self, aval)
-            outvars = [result.var]
+            outvars = [result.variable]
         source = state.source or user_source()
         self.equations.append(tuple.__new__(Equation, (primitive, invars, outvars, params, source)))
         return result
