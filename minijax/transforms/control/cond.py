@@ -213,7 +213,14 @@ def cond(
     *operands: Any,
     **named: Any,
 ) -> Any:
-    """`true_fun(*operands) if pred else false_fun(*operands)`, for a `pred` that may be traced."""
+    """`true_fun(*operands) if pred else false_fun(*operands)`, for a `pred` that may be traced.
+
+    The older form `cond(pred, true_operand, true_fun, false_operand, false_fun)` works too.
+    """
+    if not callable(true_fun) and len(operands) == 2 and callable(operands[1]):
+        on_true, on_false = false_fun, operands[1]
+        operands = true_fun, operands[0]
+        true_fun, false_fun = (lambda x, _: on_true(x)), (lambda _, x: on_false(x))
     pred = _scalar_choice(pred, dtypes.ORDERED, "The predicate of cond must be a scalar")
     index = convert(pred if pred.aval.kind == "b" else ne(pred, 0), dtypes.INT32)
     branches = {"false_fun": false_fun, "true_fun": true_fun}
