@@ -24,6 +24,7 @@ from minijax.core.staging import FlatFunction, stage, stage_closed
 from minijax.core.trace import Axis, HigherOrderPrimitive, Params, Tracer, under
 from minijax.core.tree import flatten
 from minijax.primitives.broadcasting import Tangent, or_zeros
+from minijax.primitives.movement import reshape
 from minijax.transforms.flattening import Mask, avals_of, chosen, cut, merged, present
 from minijax.transforms.partial_eval import PartialTrace
 from minijax.transforms.vmap import batch_all, batch_jaxpr, batched_aval, widen
@@ -95,16 +96,19 @@ def _close(operands: Sequence[Array], params: Params) -> tuple[Sequence[Array], 
 def _batch(
     axis: Axis, operands: Sequence[Array], batched: Mask, *, name: str, body: Jaxpr, rule: FlatRule
 ) -> Any:
-    if not any(batched) and not any(batch_jaxpr(body, axis, batched)[1]):
-        return custom_call_p.bind(*operands, name=name, body=body, rule=rule), [False] * len(
-            body.outvars
-        )
-
     def mapped_rule(primals: Sequence[Array], tangents: Sequence[Any]) -> Any:
         nonzero = present(tangents)
         inputs, mask = [*primals, *chosen(tangents, nonzero)], [*batched, *chosen(batched, nonzero)]
         return _halves(batch_all(_flat_rule(rule, nonzero), axis, inputs, mask))
 
+    def rule_of_one(primals: Sequence[Array], tangents: Sequence[Any]) -> Any:
+        """In `shard_map` nothing is batched, but the rule may still name the axis."""
+        return [[reshape(x, x.shape[1:]) for x in half] for half in mapped_rule(primals, tangents)]
+
+    if not any(batched) and not any(batch_jaxpr(body, axis, batched)[1]):
+        kept = rule_of_one if axis.size == 1 else rule
+        results = custom_call_p.bind(*operands, name=name, body=body, rule=kept)
+        return results, [False] * len(results)
     mapped, out_batched = batch_jaxpr(body, axis, batched, [True] * len(body.outvars))
     return custom_call_p.bind(*operands, name=name, body=mapped, rule=mapped_rule), out_batched
 
