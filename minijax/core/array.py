@@ -17,7 +17,6 @@ from minijax.core.abstract import Shape, ShapedArray, ShapeDtypeStruct
 from minijax.core.devices import CPU, Device, quietly
 from minijax.core.dtypes import DType
 from minijax.core.errors import TracerBoolConversionError, TracerIntegerConversionError
-from minijax.core.sharding import SingleDeviceSharding
 
 if TYPE_CHECKING:
     from minijax.numpy.methods import ArrayMethods
@@ -118,10 +117,6 @@ class ConcreteArray(Array):
         self.aval = aval
         self.buffer = buffer
         self.device = device
-
-    @property
-    def sharding(self) -> SingleDeviceSharding:
-        return SingleDeviceSharding(self.device)
 
     def live_buffer(self) -> Any:
         if self.is_deleted():
