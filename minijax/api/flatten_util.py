@@ -51,6 +51,7 @@ def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[ArrayLike], Any]]:
         return zeros(ShapedArray((0,), dtypes.FLOAT32)), _Unravel(structure, (), None)
     found = {array.dtype for array in arrays}
     dtype = dtypes.result_type(*found)
-    vector = concatenate([reshape(convert(array, dtype), (array.size,)) for array in arrays], 0)
+    alike = arrays if len(found) == 1 else [convert(array, dtype) for array in arrays]
+    vector = concatenate([reshape(array, (array.size,)) for array in alike], 0)
     avals = tuple(array.aval.update(weak_type=False) for array in arrays)
     return vector, _Unravel(structure, avals, dtype if len(found) > 1 else None)

@@ -49,7 +49,8 @@ class PartitionSpec(_ComparedByKey):
     """For each leading axis of an array: None, or the mesh axis or axes that split it."""
 
     def __init__(self, *partitions: Any) -> None:
-        self._partitions = tuple(tuple(p) if isinstance(p, list) else p for p in partitions)
+        groups = map(as_axis_names, partitions)
+        self._partitions = tuple(g[0] if len(g) == 1 else g or None for g in groups)
 
     def _key(self) -> tuple[Any, ...]:
         return self._partitions

@@ -1,0 +1,66 @@
+"""Meshes, shardings and `shard_map` on one device."""
+
+import pickle
+
+import numpy as np
+import pytest
+from minijax.sharding import Mesh, NamedSharding, SingleDeviceSharding
+
+import minijax
+import minijax.numpy as jnp
+from minijax import P, lax
+
+MESH = minijax.make_mesh((1, 1), ("data", "model"))
+X = np.arange(6, dtype=np.float32).reshape(3, 2)
+
+
+def test_an_array_is_whole_on_its_device():
+    sharding = NamedSharding(MESH, P("data", None))
+    x = minijax.device_put(X, sharding)
+    assert x.sharding == SingleDeviceSharding(minijax.devices()[0])
+    assert x.sharding.is_equivalent_to(sharding, 2) and sharding.shard_shape((3, 2)) == (3, 2)
+    assert minijax.typeof(x).sharding.mesh.empty and minijax.typeof(x).sharding.spec == P(
+        None, None
+    )
+    assert dict(MESH.shape) == {"data": 1, "model": 1} and MESH.devices.shape == (1, 1)
+    assert P(("data",), [], ["a", "b"]) == P("data", None, ("a", "b"))
+    assert {pickle.loads(pickle.dumps(sharding))} == {sharding}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: minijax.make_mesh((4, 2), ("a", "b")), "needs 8 devices"),
+        (lambda: Mesh(minijax.devices() * 2, "a"), "needs 2 devices"),
+        (lambda: Mesh(minijax.devices(), ("a", "b")), "name"),
+        (lambda: NamedSharding(MESH, P("other")), "may name only"),
+        (lambda: NamedSharding(MESH, P("data", "data")), "at most once"),
+        (lambda: minijax.device_put(1.0, NamedSharding(MESH, P("data"))), "more entries"),
+        (lambda: lax.with_sharding_constraint(1.0, NamedSharding(MESH, P("data"))), "more entries"),
+        (lambda: minijax.shard_map(jnp.sum, out_specs=P()), "needs a mesh"),
+        (lambda: minijax.shard_map(jnp.sum, mesh=MESH, out_specs=P("data"))(X), "out_specs"),
+        (lambda: minijax.shard_map(jnp.sum, mesh=MESH, in_specs=P("z"), out_specs=P())(X), "in_s"),
+    ],
+)
+def test_bad_layouts_are_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, minijax.jit], ids=["eager", "jit"])
+def test_shard_map_binds_the_axes(wrap):
+    @minijax.shard_map(mesh=MESH, in_specs=P("data"), out_specs=(P(), P()))
+    def f(x):
+        total = lax.psum(x.sum(), ("data", "model")) + lax.axis_index("data")
+        return total * lax.axis_size("model"), lax.all_gather(x, "data")
+
+    total, gathered = wrap(f)(X)
+    assert total == 15
+    np.testing.assert_array_equal(gathered, X[None], strict=True)
+
+
+def test_a_custom_rule_may_use_the_axis_after_shard_map_has_returned():
+    identity = minijax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, None), lambda _, ct: (3 * lax.pmean(ct, "data"),))
+    f = minijax.shard_map(lambda x: identity(x).sum(), mesh=MESH, in_specs=P(), out_specs=P())
+    np.testing.assert_array_equal(minijax.grad(f)(X), np.full_like(X, 3))
