@@ -87,3 +87,9 @@ def transformed(original: Callable[..., Any]) -> Callable[[Function], Function]:
         return cast(Function, functools.wraps(original, updated=())(entry_point(function)))
 
     return decorate
+
+
+def generated_function(text: str, name: str, names: dict[str, Any]) -> Callable[..., Any]:
+    """The function that `text` defines, with `names` as its globals. Its frames are the library's."""
+    exec(compile(text, f"{LIBRARY_FOLDER}<generated>", "exec"), names)
+    return names.pop(name)  # leaves no reference cycle

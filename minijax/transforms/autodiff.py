@@ -9,9 +9,9 @@ from typing import Any
 from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray
 from minijax.core.array import Array, abstract_value, scalar
+from minijax.core.config import state
 from minijax.core.jaxpr import Jaxpr
 from minijax.core.source import entry_point, function_name, located, transformed
-from minijax.core.config import state
 from minijax.core.tree import PyTreeDef, flatten
 from minijax.core.tree_nodes import Partial
 from minijax.primitives.broadcasting import or_zeros, zeros

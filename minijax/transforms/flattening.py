@@ -49,13 +49,18 @@ def positional_names(function: Callable[..., Any], count: int) -> list[str]:
     return [names[i] if i < len(names) else f"args[{i}]" for i in range(count)]
 
 
-def argument_names(function: Callable[..., Any], structure: PyTreeDef) -> list[str]:
-    """A name such as `params['w']` for each leaf of `(args, kwargs)`."""
-    args, kwargs = structure.children()
+def argument_structures(function: Callable[..., Any], in_tree: PyTreeDef) -> dict[str, PyTreeDef]:
+    """The structure of each argument in `(args, kwargs)`, by its name."""
+    args, kwargs = in_tree.children()
     keywords = kwargs.nodes[0][1] if kwargs.nodes[0] else ()
     names = [*positional_names(function, len(args.children())), *keywords]
-    trees = args.children() + kwargs.children()
-    return [name + path for name, tree in zip(names, trees) for path in tree.leaf_paths()]
+    return dict(zip(names, args.children() + kwargs.children()))
+
+
+def argument_names(function: Callable[..., Any], in_tree: PyTreeDef) -> list[str]:
+    """A name such as `params['w']` for each leaf of `(args, kwargs)`."""
+    trees = argument_structures(function, in_tree)
+    return [name + path for name, tree in trees.items() for path in tree.leaf_paths()]
 
 
 class Flattened:

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-
 from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray
 from minijax.core.array import Array

@@ -1,27 +1,298 @@
-"""TEMPORARY: stages and interprets, until the back end lands."""
+"""`jit`: trace a function once for each signature, compile it, and call the native code.
 
-from minijax.core.source import transformed
-from minijax.transforms.flattening import *
+A signature is the arguments' pytree structure, their abstract values, the static arguments and the
+settings. The cache belongs to the function, not to the wrapper, and dies with it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
 import inspect
+import operator
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from minijax.backends.cpu.memory import release_unused
+from minijax.core.array import ConcreteArray, abstract_value, as_array
+from minijax.core.config import state
+from minijax.core.devices import devices
+from minijax.core.source import entry_point, function_name, hide_library_frames, located
+from minijax.core.trace import EAGER
+from minijax.core.tree import PyTreeDef, flatten
+from minijax.transforms.call import jit_p
+from minijax.transforms.compilation import forget_eager_loops
+from minijax.transforms.dispatch import MISS, Dispatch, Static, always_miss, generate_dispatch
+from minijax.transforms.flattening import (
+    Flattened,
+    argument_names,
+    as_arrays,
+    as_positions,
+    avals_of,
+)
+from minijax.transforms.signature import Signature, argument_label, log_compile
+from minijax.transforms.stages import Lowered, Specialization
+
+MOST_SIGNATURES = 1024  # for one function
 
 
-def jit(fun, static_argnums=(), static_argnames=(), **_):
-    names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames or ())
+class Selection(NamedTuple):
+    """Some of a function's arguments, however a call passes them."""
 
-    @transformed(fun)
-    def call(*args, **kwargs):
-        positional = positional_names(fun, len(args))
-        static = set(as_positions(static_argnums)) | {
-            i for i, n in enumerate(positional) if n in names
-        }
-        free = [i for i in range(len(args)) if i not in static]
-        partial = with_others_fixed(
-            fun, args, free, {k: v for k, v in kwargs.items() if k in names}
+    positions: tuple[int, ...]
+    names: tuple[str, ...]
+
+    def among(self, count: int) -> set[int]:
+        return {position % count for position in self.positions if -count <= position < count}
+
+
+NOTHING = Selection((), ())
+
+
+def _select(fun: Callable[..., Any], kind: str, numbers: Any, names: Any) -> Selection:
+    """Given only positions or only names, the function's signature supplies the others."""
+    if numbers is None and names is None:
+        return NOTHING
+    positions = as_positions(numbers)
+    keywords = (names,) if isinstance(names, str) else tuple(names or ())
+    try:
+        parameters = list(inspect.signature(fun).parameters.values())
+    except (TypeError, ValueError):
+        return Selection(positions, keywords)
+    kinds = {parameter.kind.name for parameter in parameters}
+    ordered = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    if "VAR_POSITIONAL" not in kinds and not all(
+        -len(ordered) <= n < len(ordered) for n in positions
+    ):
+        raise ValueError(
+            f"jit: {kind}_argnums={positions}, but {function_name(fun)} has {len(ordered)} positional arguments."
         )
-        flat, arrays = flatten_call(
-            partial, [args[i] for i in free], {k: v for k, v in kwargs.items() if k not in names}
+    if "VAR_KEYWORD" not in kinds and (unknown := set(keywords) - {p.name for p in parameters}):
+        raise ValueError(
+            f"jit: {kind}_argnames has {sorted(unknown)}, which {function_name(fun)} does not take."
         )
-        jaxpr, closure = flat.stage(avals_of(arrays), "jit")
-        return flat.out_tree.unflatten(jaxpr(*closure, *arrays))
+    if numbers is None:
+        positions = tuple(n for n, name in enumerate(ordered) if name in keywords)
+    elif names is None:
+        keywords = tuple(name for n, name in enumerate(ordered) if n in positions)
+    return Selection(positions, keywords)
 
-    return call
+
+class _Cache:
+    def __init__(self) -> None:
+        self.specializations: dict[Signature, Specialization] = {}
+        self.dispatch: Dispatch = always_miss  # for the latest signature that has a fast path
+
+    def clear(self) -> None:
+        self.specializations, self.dispatch = {}, always_miss
+
+
+_caches: dict[int, dict[tuple[Selection, Selection], _Cache]] = {}  # by the function's id
+_all_caches: weakref.WeakSet[_Cache] = weakref.WeakSet()
+
+
+def _cache_of(fun: Callable[..., Any], options: tuple[Selection, Selection]) -> _Cache:
+    by_options = _caches.get(id(fun))
+    if by_options is None:
+        by_options = {}
+        with contextlib.suppress(TypeError):  # without weak references, the wrapper owns the cache
+            weakref.finalize(fun, _caches.pop, id(fun), None).atexit = False
+            _caches[id(fun)] = by_options
+    if options not in by_options:
+        by_options[options] = _Cache()
+        _all_caches.add(by_options[options])
+    return by_options[options]
+
+
+class JitFunction:
+    """What `jit` returns."""
+
+    def __init__(self, fun: Callable[..., Any], static: Selection, donated: Selection) -> None:
+        functools.update_wrapper(self, fun)
+        self._fun, self._static, self._donated = fun, static, donated
+        self._cache = _cache_of(fun, (static, donated))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            result = self._cache.dispatch(args, kwargs)
+            return self._call(args, kwargs) if result is MISS else result
+        except Exception as error:
+            hide_library_frames(error)
+            raise
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        settings = state.settings
+        if settings.disable_jit:
+            return self._fun(*args, **kwargs)
+        is_eager = state.trace is EAGER
+        static, leaves, in_tree = self._flatten(args, kwargs)
+        arrays = self._convert(leaves, in_tree, _borrowed if is_eager else as_array)
+        traced = self._specialize(Signature(static, in_tree, tuple(avals_of(arrays)), settings))
+        if not is_eager:
+            results = jit_p.bind(*traced.closure, *arrays, jaxpr=traced.jaxpr, name=traced.name)
+            return traced.out_tree.unflatten(results)
+        compiled = traced.compiled
+        results = compiled(arrays)
+        if traced.has_run and not (
+            compiled.donations or settings.debug_nans or settings.debug_infs
+        ):
+            traced.dispatch = traced.dispatch or generate_dispatch(
+                in_tree, leaves, arrays, compiled, traced.out_tree
+            )
+            self._cache.dispatch = traced.dispatch
+        traced.has_run = True
+        return traced.out_tree.unflatten(results)
+
+    def _flatten(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Any, list[Any], PyTreeDef]:
+        """The static arguments, then the leaves and structure of all arguments."""
+        if self._static is NOTHING:
+            return (), *flatten((args, kwargs))
+        positions, names = self._static.among(len(args)), self._static.names
+        given = [(n, args[n]) for n in sorted(positions)] + [
+            (k, kwargs[k]) for k in names if k in kwargs
+        ]
+        for key, value in given:
+            try:
+                hash(value)
+            except TypeError:
+                raise ValueError(
+                    located(
+                        f"Non-hashable static arguments are not supported: `{argument_label(self._fun, key)}` of "
+                        f"{function_name(self._fun)} is {value!r:.80}. Use a tuple, or do not mark it static."
+                    )
+                ) from None
+        args = tuple(Static(x) if n in positions else x for n, x in enumerate(args))
+        kwargs = {name: Static(x) if name in names else x for name, x in kwargs.items()}
+        return tuple((key, type(value), value) for key, value in given), *flatten((args, kwargs))
+
+    def _convert(
+        self, leaves: Sequence[Any], in_tree: PyTreeDef, convert: Callable[[Any], Any]
+    ) -> list[Any]:
+        def names() -> list[str]:
+            return [
+                f"Argument `{x}` of {function_name(self._fun)}"
+                for x in argument_names(self._fun, in_tree)
+            ]
+
+        return as_arrays(leaves, names, convert, " For other values, use static_argnames.")
+
+    def _specialize(self, signature: Signature) -> Specialization:
+        known = self._cache.specializations
+        if traced := known.get(signature):
+            return traced
+        name, in_tree = function_name(self._fun), signature.in_tree
+        if signature.settings.log_compiles:
+            log_compile(self._fun, signature, list(known))
+        flat = Flattened(self._fun, in_tree)
+        jaxpr, closure = flat.stage(signature.avals, "jit")
+        traced = Specialization(
+            name, jaxpr, closure, in_tree, flat.out_tree, self._donated_leaves(in_tree)
+        )
+        # A tracer in the closure belongs to this one call of an outer transformation.
+        if all(type(value) is ConcreteArray for value in closure):
+            traced.closure = [value.__copy__() for value in closure]  # safe from later donation
+            if len(known) >= MOST_SIGNATURES:
+                known.pop(next(iter(known)), None)
+            known[signature] = traced
+        return traced
+
+    def _donated_leaves(self, in_tree: PyTreeDef) -> list[bool]:
+        if self._donated is NOTHING:
+            return []
+        args, kwargs = in_tree.unflatten([0] * in_tree.num_leaves)
+        positions = self._donated.among(len(args))
+        marks = [n in positions for n in range(len(args))] + [
+            name in self._donated.names for name in kwargs
+        ]
+        trees = [tree for each in in_tree.children() for tree in each.children()]
+        return [mark for mark, tree in zip(marks, trees) for _ in range(tree.num_leaves)]
+
+    @entry_point
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Trace the function for arguments like these, which may be `ShapeDtypeStruct`s."""
+        static, leaves, in_tree = self._flatten(args, kwargs)
+        avals = tuple(self._convert(leaves, in_tree, abstract_value))
+        return Lowered(self._specialize(Signature(static, in_tree, avals, state.settings)))
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and dtypes of the result, with no arithmetic done."""
+        return self.lower(*args, **kwargs).out_info
+
+    def clear_cache(self) -> None:
+        """Forget all traces and compiled code of this function."""
+        self._cache.clear()
+
+    def _cache_size(self) -> int:
+        return len(self._cache.specializations)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        # A decorated function has lost its name to this wrapper, so it is pickled by that name.
+        name = getattr(self, "__qualname__", "")
+        with contextlib.suppress(AttributeError, KeyError):
+            if operator.attrgetter(name)(sys.modules[self.__module__]) is self:
+                return name
+        return JitFunction, (self._fun, self._static, self._donated)
+
+    def __repr__(self) -> str:
+        return f"<jit of {self._fun!r}>"
+
+
+def _borrowed(value: Any) -> Any:
+    return as_array(value, copy=False)
+
+
+def jit(
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+    keep_unused: bool = False,
+    device: Any = None,
+    backend: str | None = None,
+    inline: bool = False,
+    compiler_options: dict[str, Any] | None = None,
+) -> Any:
+    """Compile `fun` to native code, once for each combination of argument shapes and dtypes.
+
+    Static arguments are hashable Python values that `fun` sees as they are; each new one compiles
+    again. The memory of a donated argument is reused for a result, and the argument is deleted.
+    There is one device and every call is inlined, so the other options change nothing.
+    """
+    if fun is None:
+        return functools.partial(
+            jit,
+            static_argnums=static_argnums,
+            static_argnames=static_argnames,
+            donate_argnums=donate_argnums,
+            donate_argnames=donate_argnames,
+            backend=backend,
+        )
+    if not callable(fun):
+        raise TypeError(f"Expected a callable value, got {fun!r}.")
+    devices(backend)
+    static = _select(fun, "static", static_argnums, static_argnames)
+    donated = _select(fun, "donate", donate_argnums, donate_argnames)
+    if both := set(static.positions) & set(donated.positions):
+        raise ValueError(f"jit: the arguments {sorted(both)} cannot be both static and donated.")
+    return JitFunction(fun, static, donated)
+
+
+def clear_caches() -> None:
+    """Forget all traces and compiled code, and return pooled memory to the system."""
+    for cache in list(_all_caches):
+        cache.clear()
+    forget_eager_loops()
+    release_unused()

@@ -1,0 +1,1 @@
+"""Back ends: from a program of fused kernels to machine code."""

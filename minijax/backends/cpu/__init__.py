@@ -1,0 +1,1 @@
+"""The CPU back end: vector loops, matrix products, threads, and one native call for each program."""

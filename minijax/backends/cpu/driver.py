@@ -1,0 +1,185 @@
+"""The function that runs a whole program: its kernels, loops, branches and library calls.
+
+    status = program(arrays)
+
+`arrays` are the descriptor, the inputs, the outputs and, if it is large, the arena. Small kernels
+in loops are built into the driver itself, where their buffers can become registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minijax.backends.cpu.entry import Status, array_data
+from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, kernel_task, kernel_work, needs_blocks
+from minijax.backends.cpu.loops import emit_nest
+from minijax.backends.cpu.products import product_task
+from minijax.backends.cpu.scope import Scope
+from minijax.backends.cpu.threads import thread_count
+from minijax.backends.llvm.builder import POINTER, Module, Value
+from minijax.core.dtypes import BOOL, INT32, INT64, UINT8
+from minijax.lowering.fusion.expressions import Buffer
+from minijax.lowering.fusion.program import (
+    Branch,
+    Copy,
+    Kernel,
+    LibraryCall,
+    Loop,
+    Product,
+    Program,
+    Step,
+    all_steps,
+)
+
+# The words of the descriptor; the addresses of the constants follow.
+PROGRAM, LIBRARY, CONSTANTS = range(3)
+LARGEST_STACK_ARENA = 2**15  # bytes
+LONGEST_DRIVER = 6000  # lines; after that, kernels are functions of their own
+CHUNKS_PER_THREAD = 8
+WORK_BETWEEN_POLLS = 2**26  # cycles
+LIBRARY_CALL_WORK = 2**16
+
+
+class Driver:
+    """Builds the module of a program. Its attributes tell the caller what to pass."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.module = Module()
+        self.b = b = self.module.function([POINTER], INT64)
+        self.constants: dict[Buffer, int] = {}
+        self.calls: list[LibraryCall] = []
+        self.names: dict[str, str] = {}  # of tasks, by their code, so equal ones are built once
+        arrays = dict.fromkeys([*program.inputs, *program.outputs])
+        self.positions = {buffer: position for position, buffer in enumerate(arrays)}
+        self.has_loops = any(isinstance(step, Loop) for step in all_steps(program.steps))
+        self.scratch_bytes = 0
+
+        # The arena's size, and so its place, is known only when all tasks are built.
+        setup, body = b.new_block(), b.new_block()
+        self.arena, self.fuel = b.allocate(8), b.allocate(8)
+        self.arguments = b.allocate(
+            8 * (2 + max(map(_buffer_count, all_steps(program.steps)), default=0))
+        )
+        self.small = {
+            buffer: b.allocate(max(1, buffer.aval.nbytes), 16) for buffer in program.small
+        }
+        b.jump(setup)
+        b.start(body)
+        self._steps(program.steps, in_loop=False)
+        b.finish(b.constant(Status.DONE, INT64))
+        b.start(setup)
+        self.arena_bytes = program.arena_bytes + self.scratch_bytes
+        self.takes_arena = self.arena_bytes > LARGEST_STACK_ARENA
+        b.store(
+            self.arena,
+            self._array(len(arrays) + 1) if self.takes_arena else b.allocate(self.arena_bytes),
+        )
+        b.store(self.fuel, b.constant(WORK_BETWEEN_POLLS, INT64))
+        b.jump(body)
+        b.define("program")
+
+    def _array(self, position: int) -> Value:
+        return array_data(self.b, self.b.arguments[0], position)
+
+    def _descriptor(self, word: int) -> Value:
+        return self.b.load(self.b.element(self._array(0), POINTER, word), POINTER)
+
+    def _in_arena(self, offset: int) -> Value:
+        return self.b.element(self.b.load(self.arena, POINTER), UINT8, offset)
+
+    def address(self, buffer: Buffer) -> Value:
+        home = buffer.home
+        if home in self.small:
+            return self.small[home]
+        if home in self.program.offsets:
+            return self._in_arena(self.program.offsets[home])
+        if home.value is not None:
+            return self._descriptor(
+                CONSTANTS + self.constants.setdefault(home, len(self.constants))
+            )
+        return self._array(1 + self.positions[home])
+
+    def _pass(self, first: Value, buffers: Sequence[Buffer]) -> None:
+        for slot, value in enumerate([first, *map(self.address, buffers)]):
+            self.b.store(self.b.element(self.arguments, POINTER, slot), value)
+
+    def _steps(self, steps: Sequence[Step], in_loop: bool) -> int:
+        """Emit steps, and estimate their work."""
+        b, work = self.b, 0
+        for step in steps:
+            if isinstance(step, Kernel):
+                work += self._kernel(step, in_loop)
+            elif isinstance(step, Copy):
+                b.copy(
+                    self.address(step.target), self.address(step.source), step.source.aval.nbytes
+                )
+                work += step.source.aval.nbytes // 16
+            elif isinstance(step, Loop):
+                self._loop(step)
+            elif isinstance(step, Branch):
+                index = b.load(self.address(step.inputs[0]), INT32)
+                for number, case in enumerate(step.cases):
+                    with b.when(index.equals(number)):
+                        work += self._steps(case, in_loop)
+            elif isinstance(step, LibraryCall):
+                self._library_call(step)
+                work += LIBRARY_CALL_WORK
+        return work
+
+    def _kernel(self, kernel: Kernel, in_loop: bool) -> int:
+        b, make = self.b, self.program.make
+        if isinstance(kernel, Product):
+            return self._run(product_task(self.module, make, kernel))
+        is_alone = len(self.program.steps) == 1
+        if needs_blocks(kernel) or len(b.lines) > LONGEST_DRIVER or not (in_loop or is_alone):
+            return self._run(kernel_task(self.module, make, kernel))
+        addresses = {
+            x.home: self.address(x) for x in dict.fromkeys([*kernel.reads(), *kernel.writes()])
+        }
+        scope = Scope(b, lambda buffer: addresses[buffer.home])
+        for nest in kernel.nests:
+            emit_nest(make, scope, nest)
+        return kernel_work(kernel)
+
+    def _run(self, task: Task) -> int:
+        b, code = self.b, task.function.body()
+        if code not in self.names:
+            self.names[code] = f"kernel{len(self.names)}"
+            task.function.define(self.names[code], exported=False)
+        function = b.symbol(self.names[code])
+        threads = thread_count() if task.blocks > 1 and task.work >= PARALLEL_WORK else 1
+        self.scratch_bytes = max(self.scratch_bytes, threads * task.scratch_bytes)
+        self._pass(self._in_arena(self.program.arena_bytes), task.buffers)
+        if threads > 1:
+            chunk = max(1, task.blocks // (threads * CHUNKS_PER_THREAD))
+            b.call("parallel_for", [function, self.arguments, task.blocks, chunk])
+        else:
+            b.call(function, [self.arguments, 0, task.blocks, 0])
+        return task.work
+
+    def _loop(self, loop: Loop) -> None:
+        b = self.b
+        with b.forever() as leave_if:
+            work = self._steps(loop.condition, in_loop=True)
+            leave_if(~b.load(self.address(loop.flag), BOOL))
+            work += self._steps(loop.body, in_loop=True)
+            fuel = b.load(self.fuel, INT64) - (work + 8)
+            b.store(self.fuel, fuel)
+            with b.when(fuel < 0, rarely=True):  # so that Ctrl-C ends even an endless loop
+                b.store(self.fuel, b.constant(WORK_BETWEEN_POLLS, INT64))
+                with b.when(b.call("interrupted", [], INT32).differs(0)):
+                    b.finish(b.constant(Status.INTERRUPTED, INT64))
+
+    def _library_call(self, call: LibraryCall) -> None:
+        """Python clears the first argument when the call has succeeded."""
+        b = self.b
+        self._pass(self.arguments, [*call.inputs, *call.outputs])
+        b.call(self._descriptor(LIBRARY), [len(self.calls), self.arguments])
+        self.calls.append(call)
+        with b.when(b.load(self.arguments, INT64).differs(0), rarely=True):
+            b.finish(b.constant(Status.LIBRARY_CALL_FAILED, INT64))
+
+
+def _buffer_count(step: Step) -> int:
+    return 0 if step.blocks() else len(step.reads()) + len(step.writes())

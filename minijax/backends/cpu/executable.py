@@ -1,0 +1,118 @@
+"""A compiled program, as a Python function from NumPy arrays to NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minijax.backends.cpu.driver import Driver
+from minijax.backends.cpu.entry import Status, entry
+from minijax.backends.cpu.memory import allocator
+from minijax.backends.cpu.target import target
+from minijax.backends.cpu.threads import pool
+from minijax.core import dtypes
+from minijax.core.abstract import ShapedArray
+from minijax.core.source import generated_function
+from minijax.lowering.fusion.program import Program
+from minijax.lowering.hlo.graph import Instruction
+from minijax.lowering.hlo.reference import run_on_host
+
+_LIBRARY_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_size_t))
+_failure = threading.local()
+
+
+def _view(address: int, aval: ShapedArray) -> np.ndarray:
+    return np.ndarray(
+        aval.shape, aval.dtype, (ctypes.c_char * max(1, aval.nbytes)).from_address(address)
+    )
+
+
+def _library_function(calls: Sequence[Instruction]) -> Any:
+    """What compiled code calls for a step that runs in Python. An exception waits in `_failure`."""
+    steps = [
+        (
+            call.opcode,
+            call.params,
+            [operand.aval for operand in call.operands],
+            call.aval if call.opcode.multiple_results else [call.aval],
+        )
+        for call in calls
+    ]
+
+    def run(number: int, addresses: Any) -> None:
+        try:
+            opcode, params, inputs, outputs = steps[number]
+            views = [
+                _view(addresses[slot], aval) for slot, aval in enumerate([*inputs, *outputs], 1)
+            ]
+            results = run_on_host(opcode, views[: len(inputs)], params)
+            for view, result in zip(
+                views[len(inputs) :], results if opcode.multiple_results else [results], strict=True
+            ):
+                view[...] = result
+            addresses[0] = 0
+        except BaseException as error:
+            _failure.error = error
+
+    return _LIBRARY_FUNCTION(run)
+
+
+def _recover(status: int, arrays: Sequence[np.ndarray]) -> None:
+    if status == Status.NOT_CONTIGUOUS:
+        status = entry().call(*(np.require(array, requirements="CA") for array in arrays))
+    if status == Status.LIBRARY_CALL_FAILED:
+        # Only a signal can strike between the native code and the `try` that saves the error.
+        raise vars(_failure).pop("error", KeyboardInterrupt())
+
+
+class Executable:
+    """`run(*inputs)` returns a tuple of outputs. It overwrites the inputs that were donated."""
+
+    def __init__(self, program: Program, out_avals: Sequence[ShapedArray]) -> None:
+        driver = Driver(program)
+        imports = {"interrupted": entry().interrupted}
+        if "parallel_for" in driver.module.declarations:
+            imports["parallel_for"] = pool().parallel_for
+        library = target().compile(driver.module, ["program"], imports, driver.has_loops)
+        constants: list[Any] = [buffer.value for buffer in driver.constants]
+        callback = _library_function([call.instruction for call in driver.calls])
+        words = [library.address("program"), ctypes.cast(callback, ctypes.c_void_p).value]
+        descriptor = np.array(words + [value.ctypes.data for value in constants], np.uint64)
+        self.temporary_bytes = driver.arena_bytes
+        self.run = _runner(driver, descriptor, out_avals, kept=(library, constants, callback))
+
+
+def _runner(
+    driver: Driver, descriptor: np.ndarray, out_avals: Sequence[ShapedArray], kept: Any
+) -> Callable[..., Any]:
+    """The function is generated, since loops over the arrays would take longer than a small program."""
+    program, count = driver.program, len(driver.program.inputs)
+    names = {"call": entry().call, "recover": _recover, "descriptor": descriptor, "kept": kept}
+    arrays = [f"a{position}" for position in driver.positions.values()]
+    lines = [f"def run({', '.join(arrays[:count])}):"]
+
+    def allocate(name: str, aval: ShapedArray) -> None:
+        # A float0 result has no bytes, but compiled code writes it as booleans.
+        dtype = dtypes.BOOL if aval.kind == "0" else dtypes.storage(aval.dtype)
+        names[f"new_{name}"], names[f"dtype_{name}"] = allocator(aval.nbytes), dtype
+        lines.append(f"    {name} = new_{name}({aval.shape}, dtype_{name})")
+
+    results = []
+    for buffer, aval in zip(program.outputs, out_avals):
+        results.append(name := arrays[driver.positions[buffer]])
+        if driver.positions[buffer] >= count:
+            allocate(name, aval)
+        if aval.kind == "0":
+            names["zeros"], names["float0"] = np.zeros, dtypes.float0
+            results[-1] = f"zeros({aval.shape}, float0)"
+    if driver.takes_arena:
+        allocate("arena", ShapedArray((driver.arena_bytes,), dtypes.UINT8))
+        arrays.append("arena")
+    arguments = ", ".join(["descriptor", *arrays])
+    lines += [f"    if status := call({arguments}):", f"        recover(status, [{arguments}])"]
+    lines.append(f"    return ({''.join(f'{result}, ' for result in results)})")
+    return generated_function("\n".join(lines), "run", names)

@@ -1,0 +1,105 @@
+"""A kernel as a task: a function over a range of blocks, which threads can share.
+
+    task(arguments, start, stop, worker)
+
+`arguments` holds the address of scratch memory, then that of each buffer. A block is small enough
+that what one nest writes is still in the cache when the next reads it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from minijax.backends.cpu.loops import emit_nest
+from minijax.backends.cpu.schedule import substituted, tile, work_of
+from minijax.backends.cpu.scope import Scope
+from minijax.backends.llvm.builder import POINTER, Builder, Module, Value
+from minijax.core.dtypes import INT64, UINT8
+from minijax.lowering.fusion.buffers import aligned
+from minijax.lowering.fusion.expressions import Buffer, Expressions
+from minijax.lowering.fusion.index import Index, dense_strides, extent_of, index_of, offset_of
+from minijax.lowering.fusion.program import Kernel
+
+PARALLEL_WORK = 12_000  # cycles; below this, handing work to a thread costs more than it saves
+BLOCK_ELEMENTS = 8192
+FEWEST_BLOCKS = 8
+
+
+class Task(NamedTuple):
+    function: Builder
+    buffers: Sequence[Buffer]
+    blocks: int
+    scratch_bytes: int  # for each worker
+    work: int
+
+
+class TaskBuilder:
+    """The start of every task: its arguments, and the scratch memory of its worker."""
+
+    def __init__(self, module: Module, kernel: Kernel, scratch: dict[Buffer, int]) -> None:
+        self.b = b = module.function([POINTER, INT64, INT64, INT64])
+        arguments, self.start, self.stop, worker = b.arguments
+        self.buffers = list(dict.fromkeys(x.home for x in (*kernel.reads(), *kernel.writes())))
+        slots = [
+            b.load(b.element(arguments, POINTER, n), POINTER) for n in range(len(self.buffers) + 1)
+        ]
+        self.addresses: dict[Buffer, Value] = dict(zip(self.buffers, slots[1:]))
+        self.scratch_bytes = sum(map(aligned, scratch.values()))
+        free = b.element(slots[0], UINT8, worker * self.scratch_bytes)
+        for buffer, size in scratch.items():
+            self.addresses[buffer], free = free, b.element(free, UINT8, aligned(size))
+        self.scope = Scope(b, lambda buffer: self.addresses[buffer.home])
+
+    def finish(self, blocks: int, work: int) -> Task:
+        self.b.finish()
+        return Task(self.b, self.buffers, blocks, self.scratch_bytes, work)
+
+
+def kernel_work(kernel: Kernel) -> int:
+    return sum(map(work_of, kernel.nests))
+
+
+def needs_blocks(kernel: Kernel) -> bool:
+    return bool(kernel.local) or (kernel.depth > 0 and kernel_work(kernel) >= PARALLEL_WORK)
+
+
+def kernel_task(module: Module, make: Expressions, kernel: Kernel) -> Task:
+    if not needs_blocks(kernel):
+        task = TaskBuilder(module, kernel, {})
+        for nest in kernel.nests:
+            emit_nest(make, task.scope, nest)
+        return task.finish(1, kernel_work(kernel))
+
+    rows = kernel.nests[0].variables[: kernel.depth]
+    row_count, largest = extent_of(rows), max(nest.size for nest in kernel.nests)
+    wanted = min(BLOCK_ELEMENTS * row_count // largest, row_count // FEWEST_BLOCKS)
+    # Rows that lie side by side in memory will be the lanes of vectors.
+    in_lanes = any(
+        nest.size == largest
+        and rows[-1] is nest.independent[-1]
+        and any(x.index.stride(rows[-1]) == 1 for x in nest.loads)
+        for nest in kernel.nests
+    )
+    tiling = tile(rows, max(1, wanted), 32 if in_lanes or largest == row_count else 1, kernel.nests)
+    row_sizes = {buffer: buffer.aval.size // row_count for buffer in kernel.local}
+    scratch = {b: tiling.block_size * size * b.aval.dtype.itemsize for b, size in row_sizes.items()}
+    task = TaskBuilder(module, kernel, scratch)
+    b, starts = task.b, {buffer: task.addresses[buffer] for buffer in kernel.local}
+    with b.loop(task.stop, start=task.start) as each:
+        for scope, values, loops in task.scope.blocks(tiling, each.index):
+            # A local buffer keeps its offsets: its address moves back by the rows before this block.
+            row = offset_of(
+                [values.get(v, index_of(v)) for v in rows], dense_strides([v.extent for v in rows])
+            )
+            first_row = Index(row.constant, {a: c for a, c in row.terms.items() if a not in loops})
+            for buffer, size in row_sizes.items():
+                shift = scope.index(first_row * -size)
+                task.addresses[buffer] = b.element(starts[buffer], buffer.aval.dtype, shift)
+            for nest in kernel.nests:
+                emit_nest(
+                    make,
+                    scope,
+                    substituted(make, nest, values, loops + nest.variables[kernel.depth :]),
+                )
+    return task.finish(tiling.block_count, kernel_work(kernel))

@@ -1,0 +1,167 @@
+"""Vector loops for one nest, following its schedule.
+
+Vectorising is a substitution: `i = 8*outer + lane`. The index arithmetic then shows which loads are
+contiguous. A loop that does not fill its last vector ends with one narrower step, so nothing is
+ever read or written beyond an array. Each expression is computed in the outermost loop it can be.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+
+from minijax.backends.cpu.schedule import Schedule, borders, choose_schedule, collapse, pieces
+from minijax.backends.cpu.scope import Scope
+from minijax.backends.llvm.builder import Value
+from minijax.backends.llvm.operations import emit_operation
+from minijax.core import dtypes
+from minijax.lowering.fusion.expressions import Expressions, Substitution
+from minijax.lowering.fusion.index import Index, Variable, index_of
+from minijax.lowering.fusion.program import Mode, Nest, Store
+from minijax.primitives.broadcasting import accumulator
+from minijax.primitives.reductions import identity_of
+
+Totals = list[Value] | None  # one for each store that keeps a total; None outside reduced loops
+
+
+def _keeps_total(store: Store) -> bool:
+    return store.mode in (Mode.REDUCE, Mode.RUNNING)
+
+
+def _unroll(make: Expressions, nest: Nest, unrolled: Sequence[Variable]) -> Nest:
+    """The nest without these loops. Steps of a reduction combine; other steps are further stores."""
+
+    def settings(variables: Sequence[Variable]) -> list[dict[Variable, Index]]:
+        steps = itertools.product(*(range(variable.extent) for variable in variables))
+        return [dict(zip(variables, map(Index, step))) for step in steps]
+
+    reduced = tuple(variable for variable in nest.reduced if variable not in unrolled)
+    stores = []
+    for kept in settings([variable for variable in unrolled if variable not in nest.reduced]):
+        steps = [
+            Substitution(make, kept | each)
+            for each in settings([v for v in unrolled if v in nest.reduced])
+        ]
+        for store in nest.stores:
+            copies = [store.substitute(step) for step in steps]
+            if store.mode is Mode.REDUCE:
+                total = copies[0].value
+                for each in copies[1:]:
+                    total = make.apply(store.combiner, [total, each.value], total.dtype)
+                copies = [
+                    copies[0]._replace(value=total, mode=Mode.REDUCE if reduced else Mode.WRITE)
+                ]
+            stores += copies
+    return Nest(
+        tuple(v for v in nest.variables if v not in unrolled), tuple(stores), reduced, nest.ordered
+    )
+
+
+class _Loops:
+    def __init__(self, make: Expressions, nest: Nest, schedule: Schedule) -> None:
+        self.make, self.nest, self.schedule = make, nest, schedule
+        self.across_lanes = schedule.vector in nest.reduced
+
+    def run(
+        self, scope: Scope, variables: Sequence[Variable], stores: Sequence[Store], totals: Totals
+    ) -> Totals:
+        scope.compute(root for store in stores for root in store.roots())
+        if not variables:
+            return self._body(scope, stores, totals)
+        if totals is None and variables[0] in self.nest.reduced:
+            self._reduce(scope, variables, stores)
+            return None
+        variable, inner = variables[0], variables[1:]
+        if variable is not self.schedule.vector:
+            return self._loop(scope, variable, inner, stores, totals)
+        for start, size, count in pieces(borders([self.nest], variable), self.schedule.lanes):
+            outer, lane = Variable("vector", count), Variable("lane", size)
+            new = Substitution(
+                self.make, {variable: index_of(outer) * size + index_of(lane) + start}
+            )
+            piece = [store.substitute(new) for store in stores]
+            vector_scope = scope.with_lanes(lane)
+            vector_scope.compute(root for store in piece for root in store.roots())
+            totals = self._loop(vector_scope, outer, inner, piece, totals)
+        return totals
+
+    def _loop(
+        self,
+        scope: Scope,
+        variable: Variable,
+        inner: Sequence[Variable],
+        stores: Sequence[Store],
+        totals: Totals,
+    ) -> Totals:
+        if variable.extent == 1:
+            return self.run(scope, inner, stores, totals)
+        with scope.b.loop(variable.extent, totals or ()) as loop:
+            carried = None if totals is None else loop.values
+            loop.values = (
+                self.run(scope.inside({variable: loop.index}), inner, stores, carried) or []
+            )
+        return None if totals is None else loop.values
+
+    def _reduce(self, scope: Scope, variables: Sequence[Variable], stores: Sequence[Store]) -> None:
+        b, kept = scope.b, list(filter(_keeps_total, stores))
+        lanes = scope.lanes
+        if self.across_lanes:
+            lanes = min(self.schedule.lanes, 1 << (self.schedule.vector.extent - 1).bit_length())  # type: ignore[union-attr]
+        initial = [b.splat(_identity(scope, store), lanes) for store in kept]
+        for store, total in zip(kept, self.run(scope, variables, stores, initial) or ()):
+            while self.across_lanes and total.lanes > 1:
+                half = total.lanes // 2
+                total = _combine(
+                    store, b.shuffle(total, range(half)), b.shuffle(total, range(half, 2 * half))
+                )
+            if store.mode is Mode.REDUCE:
+                scope.store(store.buffer, store.offset, total)
+
+    def _body(self, scope: Scope, stores: Sequence[Store], totals: Totals) -> Totals:
+        """All values are loaded by now, so a store may overwrite what its own step has read."""
+        b, remaining, updated = scope.b, iter(totals or ()), []
+        for store in stores:
+            value = scope.known[store.value]
+            if _keeps_total(store):
+                total = next(remaining)
+                value = b.convert(value, total.dtype)
+                if self.across_lanes and scope.active < total.lanes:
+                    value = b.splat(value, max(2, scope.lanes))
+                    picks = [n if n < scope.active else value.lanes for n in range(total.lanes)]
+                    value = b.shuffle(value, picks, b.splat(_identity(scope, store), value.lanes))
+                updated.append(_combine(store, total, value))
+                if store.mode is Mode.RUNNING:
+                    scope.store(
+                        store.buffer, store.offset, b.convert(updated[-1], store.value.dtype)
+                    )
+                continue
+            with b.when(scope.known[store.guard]) if store.guard else contextlib.nullcontext():
+                guarded = scope.inside() if store.guard else scope
+                if store.mode is Mode.UPDATE and store.combiner:
+                    value = _combine(store, guarded.load(store.buffer, store.offset), value)
+                guarded.store(store.buffer, store.offset, value)
+        return None if totals is None else updated
+
+
+def _combine(store: Store, total: Value, value: Value) -> Value:
+    assert store.combiner
+    return emit_operation(total.builder, store.combiner, [total, value], total.dtype)
+
+
+def _identity(scope: Scope, store: Store) -> Value:
+    assert store.combiner
+    dtype = accumulator(store.value.dtype) if store.mode is Mode.RUNNING else store.value.dtype
+    identity = identity_of(store.combiner, dtype)
+    # A running sum starts from -0.0, so that its first element is kept as it is.
+    keeps_sign = store.mode is Mode.RUNNING and identity == 0 and dtypes.kind(dtype) == "f"
+    return scope.b.constant(-0.0 if keeps_sign else identity, dtype)
+
+
+def emit_nest(make: Expressions, scope: Scope, nest: Nest) -> None:
+    nest = collapse(make, nest)
+    schedule = choose_schedule(nest)
+    if schedule.unrolled:
+        nest = _unroll(make, nest, schedule.unrolled)
+    order = sorted(nest.variables, key=lambda v: (v in nest.reduced, v is schedule.vector))
+    _Loops(make, nest, schedule).run(scope.inside(), order, nest.stores, None)

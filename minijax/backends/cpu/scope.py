@@ -1,0 +1,205 @@
+"""The values of expressions and indices at one point of a function that is being built.
+
+An expression that depends on the lane variable is a vector, and any other a scalar. A vector has a
+power of two of lanes; lanes beyond the active ones repeat the last, so they read nothing new.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from minijax.backends.cpu.schedule import LONGEST_SHUFFLED_STRIDE, Tiling
+from minijax.backends.llvm.builder import Builder, Value
+from minijax.backends.llvm.operations import emit_operation
+from minijax.core import dtypes
+from minijax.core.dtypes import INT32, INT64, DType
+from minijax.lowering.fusion.expressions import (
+    CONSTANT,
+    LOAD,
+    NOT_NEGATIVE,
+    POSITION,
+    Buffer,
+    Expression,
+    in_order,
+)
+from minijax.lowering.fusion.index import (
+    Clamp,
+    Index,
+    Loaded,
+    Quotient,
+    Variable,
+    index_of,
+)
+
+
+class Scope:
+    def __init__(self, b: Builder, address: Callable[[Buffer], Value]) -> None:
+        self.b = b
+        self.address = address
+        self.known: dict[Any, Value] = {}
+        self.bound: frozenset[Variable] = frozenset()
+        self.lane: Variable | None = None
+        self.lanes = self.active = 1
+
+    def inside(self, counters: dict[Variable, Value] | None = None) -> Scope:
+        """The scope of an inner block, in which these variables have these values."""
+        inner = copy.copy(self)
+        inner.known = self.known | (counters or {})
+        inner.bound = self.bound.union(counters or ())
+        return inner
+
+    def with_lanes(self, lane: Variable) -> Scope:
+        inner = self.inside()
+        inner.lane, inner.bound = lane, self.bound | {lane}
+        inner.active, inner.lanes = lane.extent, 1 << (lane.extent - 1).bit_length()
+        return inner
+
+    def blocks(
+        self, tiling: Tiling, number: Value
+    ) -> Iterator[tuple[Scope, dict[Variable, Index], tuple[Variable, ...]]]:
+        """For each shape that block `number` can have, inside code that runs for that shape: its
+        scope, the index that stands for the tiled variable, and the loops over the block."""
+        b, counters = self.b, {}
+        number = b.bitcast(number, dtypes.UINT64)
+        per_row = sum(piece.count for piece in tiling.pieces)
+        rest, number = number / per_row, b.bitcast(number % per_row, INT64)
+        for variable in reversed(tiling.outer):
+            counters[variable], rest = (
+                b.bitcast(rest % variable.extent, INT64),
+                rest / variable.extent,
+            )
+        first = 0
+        for start, size, count in tiling.pieces:
+            block, within = Variable("block", count), Variable("within", size)
+            values = (
+                {tiling.tiled: index_of(block) * size + index_of(within) + start}
+                if tiling.tiled
+                else {}
+            )
+            loops = (within, *tiling.inner) if size > 1 else tiling.inner
+            is_this = (number >= first) & (number < first + count) if tiling.pieces[1:] else None
+            with b.when(is_this) if is_this is not None else contextlib.nullcontext():
+                yield self.inside(counters | {block: number - first}), values, loops
+            first += count
+
+    # Expressions
+
+    def compute(self, roots: Iterable[Expression]) -> None:
+        """Emit all that the roots need and that is known here; the rest waits for an inner loop."""
+        for each in in_order(roots):
+            if each not in self.known and each.variables <= self.bound:
+                self.known[each] = self._emit(each)
+
+    def _emit(self, each: Expression) -> Value:
+        b, operation = self.b, each.operation
+        if operation is CONSTANT:
+            return b.constant(each.detail[()], each.dtype)
+        if operation is LOAD:
+            return self.load(each.detail, each.index)
+        if operation is POSITION:
+            return b.convert(self.index(each.index), each.dtype)
+        if operation is NOT_NEGATIVE:
+            return self.index(each.index) >= 0
+        return emit_operation(b, operation, [self.known[x] for x in each.operands], each.dtype)
+
+    # Indices
+
+    def _split(self, index: Index) -> tuple[Index, Index]:
+        """The part of an index that is the same in all lanes, and the rest."""
+        if self.lane not in index.variables:
+            return index, Index()
+        varying = {atom: c for atom, c in index.terms.items() if self.lane in atom.variables}
+        shared = {atom: c for atom, c in index.terms.items() if atom not in varying}
+        return Index(index.constant, shared), Index(0, varying)
+
+    def index(self, index: Index) -> Value:
+        """An int64 scalar, or a vector of the narrowest integers that hold it."""
+        if (value := self.known.get(index)) is not None:
+            return value
+        b, (shared, varying) = self.b, self._split(index)
+        dtype: DType = INT64
+        if varying.terms:
+            dtype = INT32 if max(-index.low, index.high) < 2**31 else INT64
+            value = b.convert(self.index(shared), dtype) if shared != Index() else None
+        elif index.constant or not index.terms:
+            value = b.constant(index.constant, INT64)
+            value = self.index(Index(0, index.terms)) + value if index.terms else value
+            varying = Index()
+        else:
+            varying = index
+        for atom, coefficient in varying.terms.items():
+            term = b.convert(self._atom(atom), dtype)
+            term = term if coefficient == 1 else term * coefficient
+            value = term if value is None else value + term
+        assert value is not None
+        self.known[index] = value
+        return value
+
+    def _atom(self, atom: Any) -> Value:
+        if (value := self.known.get(atom)) is not None:
+            return value
+        b = self.b
+        if atom is self.lane:
+            return b.vector(self._picks(1), INT32)
+        if type(atom) in (Loaded, Clamp):
+            value = self.known[atom.inner] if type(atom) is Loaded else self.index(atom.inner)
+            highest = min(atom.high, dtypes.extremes(value.dtype)[1])
+            value = b.minimum(b.maximum(value, atom.low), highest)
+        else:  # what is divided is never negative
+            inner = self.index(atom.inner)
+            inner = b.bitcast(inner, dtypes.unsigned(inner.dtype))
+            if atom.divisor > dtypes.extremes(inner.dtype)[1]:
+                inner = b.convert(inner, dtypes.UINT64)
+            value = inner / atom.divisor if type(atom) is Quotient else inner % atom.divisor
+        self.known[atom] = value
+        return value
+
+    # Memory
+
+    def _picks(self, stride: int, first: int = 0) -> list[int]:
+        return [first + stride * min(lane, self.active - 1) for lane in range(self.lanes)]
+
+    def _locate(self, buffer: Buffer, offset: Index) -> tuple[Value, Index, int | None]:
+        """The address that the lanes share, their offsets from it, and the step between those."""
+        b, dtype, (shared, varying) = self.b, buffer.aval.dtype, self._split(offset)
+        pointer = self.address(buffer)
+        if shared.terms:
+            pointer = b.element(pointer, dtype, self.index(Index(0, shared.terms)))
+        pointer = b.element(pointer, dtype, shared.constant)
+        is_even = all(atom is self.lane for atom in varying.terms)
+        return pointer, varying, sum(varying.terms.values()) if is_even else None
+
+    def load(self, buffer: Buffer, offset: Index) -> Value:
+        b, dtype = self.b, buffer.aval.dtype
+        pointer, varying, stride = self._locate(buffer, offset)
+        if stride is None:
+            return b.load(b.element(pointer, dtype, self.index(varying)), dtype)
+        if stride == 0:
+            return b.load(pointer, dtype)
+        if abs(stride) > LONGEST_SHUFFLED_STRIDE:
+            scalars = [
+                b.load(b.element(pointer, dtype, stride * n), dtype) for n in range(self.active)
+            ]
+            return b.from_lanes(scalars + scalars[-1:] * (self.lanes - self.active))
+        reach = stride * (self.active - 1)
+        span = b.load(b.element(pointer, dtype, min(0, reach)), dtype, abs(reach) + 1)
+        if stride == 1 and self.active == self.lanes:
+            return span
+        return b.shuffle(span, self._picks(stride, -min(0, reach)))
+
+    def store(self, buffer: Buffer, offset: Index, value: Value) -> None:
+        b, dtype = self.b, buffer.aval.dtype
+        pointer, varying, stride = self._locate(buffer, offset)
+        if stride == 0:
+            b.store(pointer, value)
+        elif stride in (1, -1):
+            value, picks = b.splat(value, self.lanes), range(self.active)[::stride]
+            whole = value if picks == range(self.lanes) else b.shuffle(value, picks)
+            b.store(b.element(pointer, dtype, min(0, stride * (self.active - 1))), whole)
+        else:
+            for lane in range(self.active):
+                step = stride * lane if stride else b.lane(self.index(varying), lane)
+                b.store(b.element(pointer, dtype, step), b.lane(value, lane))

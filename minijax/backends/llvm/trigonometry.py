@@ -1,0 +1,139 @@
+"""Sine, cosine, tangent and atan2, for float32 and float64 of any width.
+
+A multiple of pi is subtracted in three parts, which is exact enough up to `LARGE`. Beyond it a
+rarely taken branch calls a scalar routine that reduces with as many bits of 1/pi as x needs.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from minijax.backends.llvm import coefficients
+from minijax.backends.llvm.builder import POINTER, Builder, Module, Value
+from minijax.backends.llvm.exponentials import (
+    SIGNED,
+    absolute,
+    for_dtype,
+    odd_polynomial,
+    rounder,
+    with_sign_of,
+)
+from minijax.core import dtypes
+from minijax.core.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType
+
+LARGE = {FLOAT32: 2.0**14, FLOAT64: 2.0**30}
+
+
+def _flip_sign(b: Builder, x: Value, bit: Value) -> Value:
+    """`-x` where the lowest bit of the integer `bit` is set."""
+    return b.bitcast(b.bitcast(x, bit.dtype) ^ (bit << (8 * x.dtype.itemsize - 1)), x.dtype)
+
+
+def _reduce(b: Builder, x: Value, name: str) -> tuple[Value, Value]:
+    """`(r, n)` with x = r + n pi for sin, r + (n - 1/2) pi for cos, and r + n pi/2 for tan."""
+    period = 0.5 if name == "tan" else 1.0
+    if name == "cos":
+        shifted = b.multiply_add(x, 1 / math.pi, 0.5) + rounder(x.dtype)
+    else:
+        shifted = b.multiply_add(x, 1 / (period * math.pi), rounder(x.dtype))
+    multiple = shifted - rounder(x.dtype)
+    multiple = multiple - 0.5 if name == "cos" else multiple
+    for part in for_dtype(coefficients.PI, x):
+        x = b.fma(multiple, -period * part, x)
+    return x, b.bitcast(shifted, dtypes.unsigned(x.dtype))
+
+
+def _reduce_large(b: Builder, x: Value, name: str) -> tuple[Value, Value]:
+    """The same for one large positive float64, from x/pi modulo 2 with 127 fractional bits."""
+    bits = b.bitcast(x, UINT64)
+    mantissa = (bits & (2**52 - 1)) | 2**52
+    # x = mantissa * 2**(exponent - 1075), so higher words of 1/pi only add multiples of two.
+    shift = 2046 - (bits >> 52)
+    b.module.table("inverse_pi", coefficients.INVERSE_PI_WORDS)
+    first = b.element(b.symbol("inverse_pi"), UINT64, shift >> 6)
+    words = [b.load(b.element(first, UINT64, n), UINT64) for n in range(4)]
+    window = [b.intrinsic("fshr", upper, lower, shift) for lower, upper in zip(words, words[1:])]
+    middle = mantissa * window[1]
+    low = middle + b.multiply_high(mantissa, window[0])
+    high = (
+        mantissa * window[2]
+        + b.multiply_high(mantissa, window[1])
+        + b.convert(low < middle, UINT64)
+    )
+    if name == "cos":
+        high = high + 2**62
+    elif name == "tan":
+        high, low = b.intrinsic("fshl", high, low, 1), low << 1
+    n = (high + 2**62) >> 63
+    high, low = b.intrinsic("fshl", high, low, 1), low << 1  # the signed distance from n
+    negative = high >> 63
+    high, low = high ^ -negative, low ^ -negative
+    leading = high >> 11 << 11  # exact as a float64
+    head = b.convert(leading, FLOAT64)
+    tail = b.multiply_add(b.convert(low, FLOAT64), 2.0**-64, b.convert(high - leading, FLOAT64))
+    scale = 2.0 ** (-65 if name == "tan" else -64)
+    pi, pi_low = (part * scale for part in for_dtype(coefficients.PI, x)[:2])
+    return _flip_sign(b, b.fma(head, pi, b.fma(tail, pi, head * pi_low)), negative), n
+
+
+def _evaluate(b: Builder, r: Value, n: Value, name: str) -> Value:
+    if name == "tan":
+        tangent = odd_polynomial(b, r, coefficients.TAN)
+        return b.select((n & 1).equals(0), tangent, -1 / tangent)
+    return _flip_sign(b, odd_polynomial(b, r, coefficients.SIN), n)
+
+
+def _build_large(symbol: str, name: str, dtype: DType, module: Module) -> None:
+    """`symbol(sizes, results, count)` replaces the results of the large, finite sizes."""
+    b = module.function([POINTER, POINTER, INT64])
+    sizes, results, count = b.arguments
+    with b.loop(count) as loop:
+        x = b.load(b.element(sizes, dtype, loop.index), dtype)
+        with b.when((x > LARGE[dtype]) & (x < math.inf)):
+            result = _evaluate(b, *_reduce_large(b, b.convert(x, FLOAT64), name), name)
+            b.store(b.element(results, dtype, loop.index), b.convert(result, dtype))
+    b.finish()
+    b.define(symbol)
+
+
+def _periodic(name: str, b: Builder, x: Value) -> Value:
+    size = absolute(b, x)
+    usual = _evaluate(b, *_reduce(b, size, name), name)
+
+    def large() -> Value:
+        sizes, results = (b.allocate(x.lanes * x.dtype.itemsize, 16) for _ in range(2))
+        b.store(sizes, size)
+        b.store(results, usual)
+        symbol = f"large_{name}_{x.dtype}"
+        build = functools.partial(_build_large, symbol, name, x.dtype)
+        b.call_shared(symbol, build, [sizes, results, x.lanes])
+        return b.load(results, x.dtype, x.lanes)
+
+    result = b.unless(b.any_lane(size > LARGE[x.dtype]), usual, large)
+    if name == "cos":
+        return result
+    bits = dtypes.unsigned(x.dtype)
+    sign = b.bitcast(x, bits) ^ b.bitcast(size, bits)
+    return b.bitcast(b.bitcast(result, bits) ^ sign, x.dtype)
+
+
+emit_sin, emit_cos, emit_tan = (
+    functools.partial(_periodic, name) for name in ("sin", "cos", "tan")
+)
+
+
+def emit_atan2(b: Builder, y: Value, x: Value) -> Value:
+    """The angle within the first octant, then reflected into place."""
+    y, x = b.alike(y, x)
+    across, up = absolute(b, x), absolute(b, y)
+    steep = up > across
+    ratio = b.select(steep, across, up) / b.select(steep, up, across)
+    # 0/0 and inf/inf have the angles of 0 and 1.
+    ratio = b.select(up.equals(across), b.convert(up.differs(0), x.dtype), ratio)
+    angle = odd_polynomial(b, ratio, coefficients.ATAN)
+    pi, pi_low, _ = for_dtype(coefficients.PI, x)
+    leftwards = b.bitcast(x, SIGNED[x.dtype]) < 0
+    quarters = b.select(steep, 0.5, b.convert(leftwards, x.dtype))
+    angle = b.select(steep ^ leftwards, -angle, angle)
+    return with_sign_of(b, b.multiply_add(quarters, pi, b.multiply_add(quarters, pi_low, angle)), y)

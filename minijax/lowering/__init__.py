@@ -1,0 +1,1 @@
+"""From a jaxpr to fused kernels and a buffer plan. Nothing here knows a target."""

@@ -1,0 +1,176 @@
+"""Placement: which values are stored. All others are computed inside the loops that read them.
+
+One walk from the results backwards tracks how each value is read. A value that one loop reads once
+for each element is free to inline. One that is read several times, or under a broadcast, is inlined
+only if computing it again costs less than the trip through memory:
+
+    e = exp(x - m);  s = sum(e);  y = e / s        e is stored;  x - m is not
+
+Storing is not the last word: `grouping` keeps many stored values in registers or in cache.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from minijax.lowering.fusion.elements import MOVEMENT, element_rule, reduction_length
+from minijax.lowering.hlo.graph import Computation, Instruction
+from minijax.primitives.broadcasting import broadcast_p
+from minijax.primitives.contraction import dot_p
+from minijax.primitives.elementwise import convert_p, div, rem
+from minijax.primitives.indexing import gather_p, scatter_p
+from minijax.primitives.movement import concatenate_p, pad_p, slice_p
+from minijax.primitives.reductions import REDUCTIONS, RUNNING
+from minijax.primitives.transcendental import (
+    atan2,
+    cos,
+    erf,
+    erfc,
+    exp,
+    expm1,
+    log,
+    log1p,
+    pow_,
+    sin,
+    sqrt,
+    tan,
+    tanh,
+)
+from minijax.primitives.windows import windows_p
+
+EXPENSIVE = {div, rem, sqrt, exp, expm1, log, log1p, sin, cos, tan, tanh, erf, erfc, pow_, atan2}
+MOST_REPEATED_OPERATIONS = 8
+MOST_READERS = 12
+LARGEST_NEST = 256  # operations; machine-code generation is not linear in a block's length
+MOST_SELECTED_PARTS = 4  # of a concatenation that is inlined
+BORDERED = (pad_p, concatenate_p)
+
+
+class Access(NamedTuple):
+    """One way in which a stored value's loop, its `root`, reads another value."""
+
+    root: Instruction
+    path: Hashable = None  # stands for the movement between the two
+    copies: int = 1  # how often unrolled reductions repeat the code
+    repeats: bool = False  # the same element is read more than once
+    whole_vectors: bool = False  # the loop cannot be split at the borders of a pad
+    packs: bool = False  # it copies an operand of a matrix product, once for each tile
+
+
+class Cone(NamedTuple):
+    """The cheap operations behind a value, back to what is expensive or stored anyway."""
+
+    operations: int
+    reads: frozenset[Instruction]
+
+
+def _is_free(instruction: Instruction) -> bool:
+    return instruction.opcode in MOVEMENT and instruction.opcode not in (*BORDERED, gather_p)
+
+
+def _cones(computation: Computation) -> dict[Instruction, Cone | None]:
+    """For each instruction, its cone, or None if it is too dear to compute twice."""
+    cones: dict[Instruction, Cone | None] = dict.fromkeys(computation.parameters)
+    for instruction in computation.instructions:
+        opcode, cones[instruction] = instruction.opcode, None
+        if opcode in EXPENSIVE or opcode in REDUCTIONS or not element_rule(instruction):
+            continue
+        operations, reads = int(not _is_free(instruction)), frozenset[Instruction]()
+        for operand in instruction.operands:
+            cone = cones[operand] or Cone(0, frozenset([operand] if operand.shape else []))
+            operations, reads = operations + cone.operations, reads | cone.reads
+        traffic = sum(min(x.aval.nbytes, instruction.aval.size * x.dtype.itemsize) for x in reads)
+        if _is_free(instruction) or (
+            operations <= MOST_REPEATED_OPERATIONS and 2 * traffic <= 3 * instruction.aval.nbytes
+        ):
+            cones[instruction] = Cone(operations, reads)
+    return cones
+
+
+def _root_access(root: Instruction, position: int) -> Access:
+    """How an instruction that has no element rule reads an operand."""
+    if root.opcode is dot_p:
+        return Access(root, position, repeats=True, whole_vectors=True, packs=True)
+    if root.opcode is scatter_p:
+        # Several windows are written one after another, with little room for vectors.
+        is_serial = position > 0 and any(start.shape for start in root.operands[2:])
+        return Access(root, position, repeats=is_serial)
+    return Access(root, repeats=root.opcode in RUNNING, whole_vectors=True)
+
+
+def _through(
+    access: Access, instruction: Instruction, operand: Instruction, position: int
+) -> Access:
+    """The access to an operand that follows from an access to a fusible instruction."""
+    opcode = instruction.opcode
+    if opcode in REDUCTIONS:
+        return access._replace(
+            path=hash((access.path, id(instruction))),
+            copies=access.copies * reduction_length(instruction),
+        )
+    grows = operand.aval.size < instruction.aval.size
+    if opcode not in MOVEMENT:
+        return access._replace(path=(), repeats=True) if grows else access
+    is_value = opcode is pad_p and position == 1
+    return access._replace(
+        path=hash((access.path, id(instruction), position)),
+        repeats=access.repeats
+        or is_value
+        or (grows and opcode in (broadcast_p, windows_p, gather_p)),
+        whole_vectors=access.whole_vectors or opcode in (windows_p, gather_p),
+    )
+
+
+def needs_memory(instruction: Instruction) -> bool:
+    """Whether the instruction takes its operands as whole arrays."""
+    return instruction.opcode.multiple_results or instruction.opcode.library
+
+
+def choose_stored(computation: Computation) -> tuple[set[Instruction], set[Instruction]]:
+    """The instructions to store, and those among them that must be laid out row by row."""
+    cones = _cones(computation)
+    pinned = set(computation.results)
+    updated = {each.operands[0] for each in computation.instructions if each.opcode is scatter_p}
+    accesses: dict[Instruction, set[Access]] = defaultdict(set)
+    sizes: dict[Instruction, int] = defaultdict(int)
+    stored = set()
+
+    def should_store(instruction: Instruction, reads: set[Access]) -> bool:
+        opcode = instruction.opcode
+        if opcode in (gather_p, slice_p) and (source := instruction.operands[0]) in updated:
+            # Read it now, so that the array is free to be updated in place.
+            if 4 * instruction.aval.size <= source.aval.size:
+                return True
+        if _is_free(instruction):
+            return False
+        if len(reads) > MOST_READERS:
+            return True
+        if opcode in BORDERED and (
+            len(instruction.operands) > MOST_SELECTED_PARTS or any(r.whole_vectors for r in reads)
+        ):
+            return True
+        if any(
+            sizes[r.root] > LARGEST_NEST or (r.packs and opcode is not convert_p) for r in reads
+        ):
+            return True
+        return (len(reads) > 1 or any(r.repeats for r in reads)) and cones[instruction] is None
+
+    for instruction in reversed(computation.instructions):
+        reads = accesses.pop(instruction, set())
+        fusible = element_rule(instruction) is not None
+        if not fusible or instruction in pinned or should_store(instruction, reads):
+            stored.add(instruction)
+            reads = {Access(instruction)}
+        for read in reads:
+            sizes[read.root] += read.copies
+        if needs_memory(instruction):
+            pinned.update(instruction.operands)
+            continue
+        for position, operand in enumerate(instruction.operands):
+            if fusible:
+                accesses[operand].update(_through(r, instruction, operand, position) for r in reads)
+            else:
+                accesses[operand].add(_root_access(instruction, position))
+    return stored, pinned

@@ -1,0 +1,212 @@
+"""The program that a back end compiles: steps over buffers.
+
+A step says what is computed, and in which order where that matters. How its loops are tiled,
+vectorised and shared between threads is the back end's schedule.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from minijax.core.trace import Primitive
+from minijax.lowering.fusion.expressions import (
+    LOAD,
+    Buffer,
+    Expression,
+    Expressions,
+    Substitution,
+    in_order,
+    loaded_values,
+)
+from minijax.lowering.fusion.index import Index, Variable, extent_of
+from minijax.lowering.hlo.graph import Instruction
+
+
+class Mode(enum.Enum):
+    WRITE = enum.auto()  # buffer[offset] = value
+    REDUCE = enum.auto()  # combine the values over the reduced variables, then write the total
+    RUNNING = enum.auto()  # the same, writing the total so far at each step
+    UPDATE = enum.auto()  # if guard: buffer[offset] = combiner(buffer[offset], value), or value
+
+
+class Store(NamedTuple):
+    buffer: Buffer
+    offset: Index
+    value: Expression
+    mode: Mode = Mode.WRITE
+    combiner: Primitive | None = None
+    guard: Expression | None = None
+
+    def roots(self) -> list[Expression]:
+        return [self.value, *loaded_values(self.offset), *([self.guard] if self.guard else [])]
+
+    def substitute(self, new: Substitution) -> Store:
+        guard = self.guard and new.value(self.guard)
+        return self._replace(
+            offset=new.index(self.offset), value=new.value(self.value), guard=guard
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Nest:
+    """Loops, outermost first, around some stores."""
+
+    variables: tuple[Variable, ...]
+    stores: tuple[Store, ...]
+    reduced: tuple[Variable, ...] = ()  # the last variables, over which totals are kept
+    ordered: frozenset[Variable] = frozenset()  # these must run one step after another
+
+    @functools.cached_property
+    def expressions(self) -> list[Expression]:
+        return in_order(root for store in self.stores for root in store.roots())
+
+    @functools.cached_property
+    def loads(self) -> list[Expression]:
+        return [each for each in self.expressions if each.operation is LOAD]
+
+    @functools.cached_property
+    def size(self) -> int:
+        return extent_of(self.variables)
+
+    @property
+    def independent(self) -> tuple[Variable, ...]:
+        """The leading variables whose iterations may run in any order."""
+        for count, variable in enumerate(self.variables):
+            if variable in self.reduced or variable in self.ordered:
+                return self.variables[:count]
+        return self.variables
+
+    def with_stores(self, stores: Sequence[Store]) -> Nest:
+        return Nest(self.variables, tuple(stores), self.reduced, self.ordered)
+
+
+class Step:
+    """`reads` and `writes` name the buffers of the step's own computation that it touches."""
+
+    def reads(self) -> Sequence[Buffer]:
+        raise NotImplementedError
+
+    def writes(self) -> Sequence[Buffer]:
+        raise NotImplementedError
+
+    def blocks(self) -> Sequence[Sequence[Step]]:
+        return ()
+
+
+@dataclasses.dataclass(eq=False)
+class Kernel(Step):
+    """Nests that run in order for each *row*: each setting of their first `depth` variables.
+
+    Rows are independent. A buffer in `local` is read only in the row that wrote it, so memory for
+    the rows in progress is enough. With a depth of 0 the kernel is one row.
+    """
+
+    nests: list[Nest]
+    depth: int
+    instructions: list[Instruction]  # the stored values that it computes
+    local: list[Buffer] = dataclasses.field(default_factory=list)
+
+    def all_loads(self) -> Iterator[Expression]:
+        return (load for nest in self.nests for load in nest.loads)
+
+    def reads(self) -> list[Buffer]:
+        return [load.detail for load in self.all_loads() if load.detail not in self.local]
+
+    def writes(self) -> list[Buffer]:
+        written = (store.buffer for nest in self.nests for store in nest.stores)
+        return [buffer for buffer in written if buffer not in self.local]
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Product(Kernel):
+    """A matrix product. Its one nest, the epilogue, reads the sums through the load `total`."""
+
+    batch: tuple[Variable, ...]
+    rows: tuple[Variable, ...]
+    columns: tuple[Variable, ...]
+    summed: tuple[Variable, ...]
+    left: Expression  # of batch, rows and summed
+    right: Expression  # of batch, summed and columns
+    total: Expression
+
+    def operand_loads(self) -> list[Expression]:
+        return [each for each in in_order([self.left, self.right]) if each.operation is LOAD]
+
+    def all_loads(self) -> Iterator[Expression]:
+        yield from self.operand_loads()
+        yield from (load for load in self.nests[0].loads if load is not self.total)
+
+
+@dataclasses.dataclass(eq=False)
+class Copy(Step):
+    source: Buffer
+    target: Buffer
+
+    def reads(self) -> list[Buffer]:
+        return [self.source]
+
+    def writes(self) -> list[Buffer]:
+        return [self.target]
+
+
+@dataclasses.dataclass(eq=False)
+class _OnArrays(Step):
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+
+    def reads(self) -> list[Buffer]:
+        return self.inputs
+
+    def writes(self) -> list[Buffer]:
+        return self.outputs
+
+
+@dataclasses.dataclass(eq=False)
+class LibraryCall(_OnArrays):
+    """A primitive that runs in Python: LAPACK, a large sort, an FFT or a user's callback."""
+
+    instruction: Instruction
+
+
+@dataclasses.dataclass(eq=False)
+class Loop(_OnArrays):
+    """Run `condition`; while `flag` is true, run `body`. The outputs are the carry."""
+
+    condition: list[Step]
+    flag: Buffer
+    body: list[Step]
+
+    def blocks(self) -> list[list[Step]]:
+        return [self.condition, self.body]
+
+
+@dataclasses.dataclass(eq=False)
+class Branch(_OnArrays):
+    """Run the case that the first input numbers."""
+
+    cases: list[list[Step]]
+
+    def blocks(self) -> list[list[Step]]:
+        return self.cases
+
+
+@dataclasses.dataclass
+class Program:
+    steps: list[Step]
+    inputs: list[Buffer]
+    outputs: list[Buffer]  # a donated input is also an output
+    offsets: dict[Buffer, int]  # of each temporary home in the arena, in bytes
+    small: list[Buffer]  # temporary homes in loops, which may become registers
+    arena_bytes: int
+    make: Expressions
+
+
+def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        for block in step.blocks():
+            yield from all_steps(block)

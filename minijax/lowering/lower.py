@@ -1,0 +1,170 @@
+"""From a jaxpr to the HLO graph: calls are inlined, and composite primitives decomposed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minijax.core import dtypes
+from minijax.core.abstract import ShapedArray
+from minijax.core.array import Array
+from minijax.core.config import Settings, override, state
+from minijax.core.jaxpr import Jaxpr, Literal
+from minijax.core.source import Source
+from minijax.core.staging import stage_closed
+from minijax.core.trace import HigherOrderPrimitive, Params, Primitive
+from minijax.lowering.hlo.graph import (
+    Computation,
+    GraphBuilder,
+    Instruction,
+    barrier_p,
+    branch_p,
+    constant_p,
+    loop_p,
+    new_parameter,
+)
+from minijax.primitives.contraction import dot_p
+from minijax.primitives.elementwise import bitcast_p, convert_p
+from minijax.primitives.movement import empty_p
+from minijax.primitives.reductions import REDUCTIONS, RUNNING
+
+
+def stored_type(aval: ShapedArray) -> ShapedArray:
+    """How compiled code holds a value: keys as uint64, and float0, which has no bits, as bool."""
+    if aval.weak_type or aval.kind in "k0":
+        return ShapedArray(
+            aval.shape, dtypes.BOOL if aval.kind == "0" else dtypes.storage(aval.dtype)
+        )
+    return aval
+
+
+class _NotDecomposed(Exception):
+    pass
+
+
+def _decompose(
+    primitive: Primitive, avals: tuple[ShapedArray, ...], params: Hashable, _: Settings
+) -> Jaxpr | None:
+    def function(*operands: Array) -> Sequence[Array]:
+        assert primitive.decompose
+        result = primitive.decompose(*operands, **dict(params))  # type: ignore[call-overload]
+        if result is NotImplemented:
+            raise _NotDecomposed
+        return result if primitive.multiple_results else [result]
+
+    try:
+        with override(disable_jit=False, evaluate_constants=False):
+            return stage_closed(function, avals)
+    except _NotDecomposed:
+        return None
+
+
+_cached_decomposition = functools.lru_cache(maxsize=2048)(_decompose)
+
+
+class Lowering(GraphBuilder):
+    """The builder that a primitive's `lower` rule is given."""
+
+    def array(self, array: Array) -> Instruction:
+        """A constant. An array that repeats its elements, as `zeros` does, is stored once."""
+        value = array.require_value("A constant")
+        if array.aval.kind == "0":
+            return self.full(value.shape, False, dtypes.BOOL)
+        if not value.size or 0 not in value.strides:
+            return self.constant(value)
+        kept = [axis for axis, stride in enumerate(value.strides) if stride]
+        compact = value[tuple(slice(None) if stride else 0 for stride in value.strides)]
+        return self.broadcast(self.constant(np.asarray(compact)), value.shape, kept)
+
+    def inline(
+        self, jaxpr: Jaxpr, operands: Sequence[Instruction], at: Source | None = None
+    ) -> list[Instruction]:
+        """Add the equations of a jaxpr, with their own source lines or all `at` one."""
+        values: dict[Any, Instruction] = dict(zip(jaxpr.invars, operands, strict=True))
+
+        def read(atoms: Sequence[Any]) -> list[Instruction]:
+            return [
+                self.array(atom.val) if type(atom) is Literal else values[atom] for atom in atoms
+            ]
+
+        for primitive, invars, outvars, params, source in jaxpr.eqns:
+            self.source = at or source
+            results = self._equation(primitive, read(invars), [a.aval for a in invars], params)
+            values.update(zip(outvars, results))
+        return read(jaxpr.outvars)
+
+    def _equation(
+        self,
+        primitive: Primitive,
+        operands: list[Instruction],
+        avals: list[ShapedArray],
+        params: Params,
+    ) -> list[Instruction]:
+        if primitive.lower:
+            return primitive.lower(self, *operands, **params)
+        if primitive.decompose:
+            # A cache would keep the functions among a primitive's parameters alive.
+            has_functions = isinstance(primitive, HigherOrderPrimitive)
+            find = _decompose if has_functions else _cached_decomposition
+            if jaxpr := find(primitive, tuple(avals), tuple(params.items()), state.settings):
+                return self.inline(jaxpr, operands, None if has_functions else self.source)
+        if primitive is convert_p:
+            return [self.convert(operands[0], params["dtype"])]
+        if primitive is bitcast_p:
+            params = {"dtype": dtypes.storage(params["dtype"])}
+            if params["dtype"] == operands[0].dtype:
+                return operands
+        elif primitive is empty_p:
+            params = {"aval": stored_type(params["aval"])}
+        elif (
+            primitive is dot_p or primitive in REDUCTIONS or primitive in RUNNING
+        ) and dtypes.is_half(avals[0].dtype):
+            wide = [self.convert(operand, dtypes.FLOAT32) for operand in operands]
+            return [self.convert(self.add(primitive, *wide, **params), avals[0].dtype)]
+        aval = primitive.result_type(avals, params)
+        aval = list(map(stored_type, aval)) if primitive.multiple_results else stored_type(aval)
+        instruction = self.insert(Instruction(primitive, operands, params, aval, self.source))
+        return self.results_of(instruction) if primitive.multiple_results else [instruction]
+
+    def barrier(self, operands: Sequence[Instruction]) -> list[Instruction]:
+        return self.results_of(self.add(barrier_p, *operands))
+
+    def branch(
+        self, index: Instruction, branches: Sequence[Jaxpr], operands: Sequence[Instruction]
+    ) -> list[Instruction]:
+        inner = tuple(_inner(branch, operands, len(operands)) for branch in branches)
+        return self.results_of(self.add(branch_p, index, *operands, branches=inner))
+
+    def loop(
+        self, condition: Jaxpr, body: Jaxpr, operands: Sequence[Instruction]
+    ) -> list[Instruction]:
+        count = len(operands) - len(body.outvars)
+        test, step = (_inner(jaxpr, operands, count) for jaxpr in (condition, body))
+        return self.results_of(self.add(loop_p, *operands, condition=test, body=step))
+
+
+def _inner(jaxpr: Jaxpr, operands: Sequence[Instruction], invariant_count: int) -> Computation:
+    """A loop's or branch's computation. Constants are repeated inside it, where they can fold."""
+    graph = Lowering()
+    parameters = [new_parameter(operand.aval) for operand in operands]
+    inputs = [
+        graph.constant(operand.params["value"])
+        if position < invariant_count and operand.opcode is constant_p
+        else parameters[position]
+        for position, operand in enumerate(operands)
+    ]
+    return graph.finish(parameters, graph.inline(jaxpr, inputs))
+
+
+def lower(jaxpr: Jaxpr, constants: Sequence[Array] = ()) -> Computation:
+    """The graph of a jaxpr whose first inputs are these constants."""
+    graph = Lowering()
+    parameters = [new_parameter(stored_type(aval)) for aval in jaxpr.in_avals[len(constants) :]]
+    inputs = [
+        graph.full(var.aval.shape, False, dtypes.BOOL) if var.aval.kind == "0" else parameter
+        for var, parameter in zip(jaxpr.invars[len(constants) :], parameters)
+    ]
+    return graph.finish(parameters, graph.inline(jaxpr, [*map(graph.array, constants), *inputs]))

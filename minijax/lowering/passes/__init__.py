@@ -1,0 +1,34 @@
+"""The passes, one to a file, and the order in which they run.
+
+No pass changes a NaN, an infinity, the sign of a zero or a rounding, with two exceptions: a
+multiplication may fuse with an addition, and a reduction or a product may change its order.
+"""
+
+from minijax.lowering.hlo.graph import Computation, rewrite
+from minijax.lowering.passes.algebra import simplify_algebra
+from minijax.lowering.passes.common_subexpressions import merge_equal
+from minijax.lowering.passes.complex_numbers import split_complex
+from minijax.lowering.passes.constant_folding import fold_constants
+from minijax.lowering.passes.contraction import contract
+from minijax.lowering.passes.dead_code import remove_dead_code
+from minijax.lowering.passes.empty_arrays import remove_empty
+from minijax.lowering.passes.hoisting import hoist_invariants
+from minijax.lowering.passes.long_reductions import split_long_reduction
+from minijax.lowering.passes.movement import simplify_movement
+from minijax.lowering.passes.small_products import expand_small_product
+
+LOCAL_RULES = (
+    remove_empty,
+    fold_constants,
+    simplify_movement,
+    simplify_algebra,
+    expand_small_product,
+    split_long_reduction,
+    merge_equal,
+)
+
+
+def optimize(computation: Computation) -> Computation:
+    computation = split_complex(remove_dead_code(computation))
+    computation = remove_dead_code(hoist_invariants(rewrite(computation, *LOCAL_RULES)))
+    return contract(computation)

@@ -1,0 +1,166 @@
+"""The fast path of a jitted call: Python generated for one signature.
+
+Flattening the arguments and looking them up costs more than a small compiled function does. So
+when a signature comes a second time, it gets a function of its own. For `f(x, {"w": w})`:
+
+    def dispatch(args, kwargs):
+        v0, v1, = args
+        if v0.aval is not aval0: return MISS
+        if type(v1) is not dict or len(v1) != 1: return MISS
+        ...
+        r0, = run(v0.buffer, v2.buffer)
+        return ConcreteArray(aval1, r0)
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from minijax.core.array import Array, ConcreteArray, as_array
+from minijax.core.config import state
+from minijax.core.devices import CPU
+from minijax.core.source import generated_function
+from minijax.core.trace import EAGER
+from minijax.core.tree import CONTAINERS, Node, PyTreeDef, container_of
+from minijax.core.tree_nodes import register_pytree_node
+from minijax.transforms.compilation import CompiledJaxpr
+
+MISS = object()
+Dispatch = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Static:
+    """A static argument. `1`, `1.0` and `True` are equal in Python, so its type counts too."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+register_pytree_node(Static, lambda x: ((), (type(x.value), x.value)), lambda data, _: data[1])
+
+
+def always_miss(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return MISS
+
+
+def _contiguous(array: Any) -> None:
+    """Replace a view, such as that of `zeros`, so that it is copied once and not in every call."""
+    if not array.buffer.flags.c_contiguous:
+        array.buffer = np.ascontiguousarray(array.buffer)
+
+
+class _Generator:
+    def __init__(self) -> None:
+        self.names: dict[str, Any] = {"MISS": MISS, "state": state, "new": object.__new__}
+        self.lines: list[str] = []
+        self.numbers = itertools.count()
+
+    def constant(self, value: Any) -> str:
+        name = f"c{next(self.numbers)}"
+        self.names[name] = value
+        return name
+
+    def assign(self, expression: str) -> str:
+        name = f"v{next(self.numbers)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def unpack(self, expression: str, count: int) -> list[str]:
+        names = [f"v{next(self.numbers)}" for _ in range(count)]
+        self.lines.append(f"[{', '.join(names)}] = {expression}")
+        return names
+
+    def miss_if(self, condition: str) -> None:
+        self.lines.append(f"if {condition}: return MISS")
+
+    def take_apart(self, name: str, nodes: Iterator[Node]) -> list[str]:
+        """Check that the value called `name` has the structure that comes next; name its leaves."""
+        node = next(nodes)
+        if node is None:
+            return [name]
+        cls, data, count = node
+        if cls is Static:
+            self.miss_if(
+                f"type({name}) is not {self.constant(data[0])} or not {name} == {self.constant(data[1])}"
+            )
+            return []
+        self.miss_if(f"type({name}) is not {self.constant(cls)}")
+        if cls is dict:
+            self.miss_if(f"len({name}) != {count}")
+            children = [self.assign(f"{name}[{self.constant(key)}]") for key in data]
+        elif cls in (tuple, list) or cls not in CONTAINERS:
+            children = self.unpack(name, count)
+        else:
+            parts, found = self.unpack(f"{self.constant(CONTAINERS[cls].flatten)}({name})", 2)
+            self.miss_if(
+                f"{found} is not {self.constant(data)} and not {found} == {self.constant(data)}"
+            )
+            children = self.unpack(parts, count)
+        return [leaf for child in children for leaf in self.take_apart(child, nodes)]
+
+    def put_together(self, nodes: Iterator[Node], leaves: Iterator[str]) -> str:
+        node = next(nodes)
+        if node is None:
+            return next(leaves)
+        cls, data, count = node
+        children = [self.put_together(nodes, leaves) for _ in range(count)]
+        if cls is dict:
+            return self.assign(
+                "{" + ", ".join(f"{self.constant(k)}: {v}" for k, v in zip(data, children)) + "}"
+            )
+        items = "".join(f"{child}, " for child in children)
+        if cls in (tuple, list):
+            return self.assign(f"({items})" if cls is tuple else f"[{items}]")
+        container: Any = container_of(cls)
+        return self.assign(
+            f"{self.constant(container.unflatten)}({self.constant(data)}, ({items}))"
+        )
+
+
+def generate_dispatch(
+    in_tree: PyTreeDef,
+    leaves: Sequence[Any],
+    arrays: Sequence[Array],
+    compiled: CompiledJaxpr,
+    out_tree: PyTreeDef,
+) -> Dispatch:
+    """For calls like the one whose `leaves` became `arrays`. It gives MISS for any other."""
+    code = _Generator()
+    code.miss_if(
+        f"state.trace is not {code.constant(EAGER)} or state.settings is not {code.constant(state.settings)}"
+    )
+    nodes, buffers = iter(in_tree.nodes[1:]), []
+    names = code.take_apart("args", nodes) + code.take_apart("kwargs", nodes)
+    for name, leaf, array in zip(names, leaves, arrays):
+        if leaf is not array:
+            name = code.assign(f"{code.constant(as_array)}({name}, copy=False)")
+        code.miss_if(f"{name}.aval is not {code.constant(array.aval)}")
+        buffers.append(code.assign(f"{name}.buffer"))  # which a tracer or a deleted array lacks
+        if leaf is array:
+            _contiguous(array)
+    checks, code.lines = code.lines, []
+
+    results = []
+    outputs = code.unpack(
+        f"{code.constant(compiled.executable.run)}({', '.join(buffers)})", len(compiled.out_avals)
+    )
+    for output, aval in zip(outputs, compiled.out_avals):
+        results.append(name := code.assign(f"new({code.constant(ConcreteArray)})"))
+        code.lines.append(
+            f"{name}.aval, {name}.buffer, {name}.device = {code.constant(aval)}, {output}, {code.constant(CPU)}"
+        )
+    result = code.put_together(iter(out_tree.nodes), iter(results))
+    lines = [
+        "def dispatch(args, kwargs):",
+        "    try:",
+        *(f"        {line}" for line in checks),
+        "    except Exception:",  # the general path finds the cause and reports it
+        "        return MISS",
+        *(f"    {line}" for line in code.lines),
+        f"    return {result}",
+    ]
+    return generated_function("\n".join(lines), "dispatch", code.names)

@@ -1,0 +1,117 @@
+"""The steps of `jit`, one at a time: `jit(f).lower(x).compile()(x)`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from minijax.core.array import Array
+from minijax.core.jaxpr import Jaxpr
+from minijax.core.source import entry_point
+from minijax.core.tree import PyTreeDef, flatten
+from minijax.lowering.fusion.text import program_text
+from minijax.lowering.hlo.text import as_text
+from minijax.lowering.lower import lower
+from minijax.transforms.compilation import CompiledJaxpr, fused_program
+from minijax.transforms.control.signatures import check_same_types
+from minijax.transforms.dispatch import Dispatch, Static
+from minijax.transforms.flattening import avals_of, chosen, flatten_arrays
+from minijax.transforms.inspection import shape_structs
+
+
+class Specialization:
+    """A jitted function, traced for one signature. It is compiled when it first runs."""
+
+    dispatch: Dispatch | None = None
+    has_run = False
+    _compiled: CompiledJaxpr | None = None
+
+    def __init__(
+        self,
+        name: str,
+        jaxpr: Jaxpr,
+        closure: Sequence[Array],
+        in_tree: PyTreeDef,
+        out_tree: PyTreeDef,
+        donated: Sequence[bool],
+    ) -> None:
+        self.name, self.jaxpr, self.closure = name, jaxpr, closure
+        self.in_tree, self.out_tree, self.donated = in_tree, out_tree, donated
+
+    @property
+    def compiled(self) -> CompiledJaxpr:
+        if self._compiled is None:
+            self._compiled = CompiledJaxpr(self.jaxpr, self.name, self.closure, self.donated)
+        return self._compiled
+
+
+def _without_static(in_tree: PyTreeDef) -> PyTreeDef:
+    def dynamic(children: list[PyTreeDef]) -> list[bool]:
+        return [(child.nodes[0] or [None])[0] is not Static for child in children]
+
+    args, kwargs = in_tree.unflatten([0] * in_tree.num_leaves)
+    positional, named = (dynamic(each.children()) for each in in_tree.children())
+    return flatten((tuple(chosen(args, positional)), dict(chosen(kwargs.items(), named))))[1]
+
+
+class MemoryAnalysis(NamedTuple):
+    argument_size_in_bytes: int
+    output_size_in_bytes: int
+    alias_size_in_bytes: int
+    temp_size_in_bytes: int
+
+
+class Compiled:
+    """Native code for one signature. Call it without the static arguments."""
+
+    def __init__(self, specialization: Specialization) -> None:
+        self._specialization = specialization
+        self._compiled = specialization.compiled
+        self._avals = specialization.jaxpr.in_avals[len(specialization.closure) :]
+        self._in_tree = _without_static(specialization.in_tree)
+
+    @entry_point
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        arrays, structure = flatten_arrays((args, kwargs), "(args, kwargs)")
+        check_same_types(
+            f"{self._specialization.name} must be called as it was compiled, less static arguments",
+            "(args, kwargs)",
+            ("the compiled signature", "this call"),
+            (self._in_tree, self._avals),
+            (structure, avals_of(arrays)),
+            "Call the jitted function itself for other types.",
+        )
+        return self._specialization.out_tree.unflatten(self._compiled(arrays))
+
+    def as_text(self) -> str:
+        """The fused kernels."""
+        traced = self._specialization
+        return program_text(fused_program(traced.jaxpr, traced.closure, self._compiled.donations))
+
+    def memory_analysis(self) -> MemoryAnalysis:
+        outputs = self._compiled.out_avals
+        return MemoryAnalysis(
+            sum(aval.nbytes for aval in self._avals),
+            sum(aval.nbytes for aval in outputs),
+            sum(outputs[position].nbytes for position in self._compiled.donations),
+            self._compiled.executable.temporary_bytes,
+        )
+
+
+class Lowered:
+    """A traced function, ready to compile."""
+
+    def __init__(self, specialization: Specialization) -> None:
+        self._specialization = specialization
+
+    @property
+    def out_info(self) -> Any:
+        return shape_structs(self._specialization.out_tree, self._specialization.jaxpr.out_avals)
+
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
+        """The HLO graph, before any pass."""
+        return as_text(lower(self._specialization.jaxpr, self._specialization.closure))
+
+    @entry_point
+    def compile(self, compiler_options: Any = None) -> Compiled:
+        return Compiled(self._specialization)
