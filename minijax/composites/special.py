@@ -233,7 +233,8 @@ def _digamma_numpy(x: np.ndarray) -> np.ndarray:
 
 
 def _zeta_numpy(s: np.ndarray, q: np.ndarray) -> np.ndarray:
-    return np.where((q == np.inf) & (s > 1), q.dtype.type(0), scipy_special("zeta")(s, q))
+    # SciPy gives NaN where every term underflows.
+    return np.where((s > 1) & (q > 1) & (q ** (1 - s) == 0), 0, scipy_special("zeta")(s, q))
 
 
 def _polygamma_numpy(n: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -250,7 +251,7 @@ digamma: Elementwise = special_function(
 )
 zeta: Elementwise = special_function(
     "zeta",
-    _zeta_numpy,
+    widening(_zeta_numpy),
     _zeta,
     partials=(
         lambda t, y, s, q: mul(t, _zeta_by_exponent(s, q)),

@@ -11,12 +11,18 @@ from minijax.core.array import Array, ArrayLike
 from minijax.core.trace import checked_at_result
 from minijax.nn import normalization
 from minijax.numpy.promotion import promote
+from minijax.primitives.elementwise import convert
 from minijax.primitives.transcendental import logistic
 
 
 def inexact(name: str, *args: ArrayLike) -> Sequence[Array]:
     """The arguments of a special function, in one floating-point or complex dtype."""
     return promote(name, *args, widen=dtypes.to_inexact)
+
+
+def strong(name: str, *args: ArrayLike) -> Sequence[Array]:
+    """`inexact`, for the functions whose result JAX never types weakly."""
+    return [convert(x, x.dtype) for x in inexact(name, *args)]
 
 
 def expit(x: ArrayLike) -> Array:

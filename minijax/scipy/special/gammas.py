@@ -15,7 +15,7 @@ from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, as_array, concrete
 from minijax.core.trace import checked_at_result
 from minijax.numpy.promotion import operand
-from minijax.scipy.special.elementary import inexact
+from minijax.scipy.special.elementary import inexact, strong
 
 
 def gammaln(x: ArrayLike) -> Array:
@@ -29,7 +29,7 @@ def _sign_of_gamma(x: Array) -> Array:
 
 def gammasgn(x: ArrayLike) -> Array:
     """The sign of gamma(x); NaN at the negative integers."""
-    (x,) = inexact("gammasgn", x)
+    (x,) = strong("gammasgn", x)
     if x.aval.kind == "c":
         raise ValueError(f"gammasgn takes real numbers, not {x.aval}.")
     signs = jnp.where(x == 0, jnp.copysign(1, x), _sign_of_gamma(x))
@@ -61,7 +61,7 @@ def loggamma(x: ArrayLike) -> Array:
 
 def gamma(x: ArrayLike) -> Array:
     """The gamma function, of real or complex numbers."""
-    (x,) = inexact("gamma", x)
+    (x,) = strong("gamma", x)
     if x.aval.kind == "c":
         return jnp.exp(_complex_loggamma(x))
     return gammasgn(x) * jnp.exp(lgamma(x))
@@ -97,7 +97,7 @@ def betaln(a: ArrayLike, b: ArrayLike) -> Array:
 @checked_at_result
 def beta(a: ArrayLike, b: ArrayLike) -> Array:
     """gamma(a) gamma(b) / gamma(a + b)."""
-    a, b = inexact("beta", a, b)
+    a, b = strong("beta", a, b)
     # Where a pole above meets one below, the limit is (-1)**b beta(1 - a - b, b).
     a, b = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
     cancels = is_pole(a) & is_pole(a + b) & (b > 0)
@@ -110,7 +110,7 @@ def beta(a: ArrayLike, b: ArrayLike) -> Array:
 @checked_at_result
 def poch(z: ArrayLike, m: ArrayLike) -> Array:
     """The rising factorial gamma(z + m) / gamma(z)."""
-    z, m = inexact("poch", z, m)
+    z, m = strong("poch", z, m)
     cancels = is_pole(z) & is_pole(z + m)  # then it is (-1)**m poch(1 - z - m, m)
     z = jnp.where(cancels, 1 - z - m, z)
     signs = _sign_of_gamma(z) * _sign_of_gamma(z + m)

@@ -13,11 +13,10 @@ from minijax.composites.special import one_of_pair, special_function
 from minijax.composites.special_series import by_precision, polynomial, widened
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike
-from minijax.numpy.promotion import promote
 from minijax.primitives import transcendental
-from minijax.primitives.elementwise import Elementwise, complex_
+from minijax.primitives.elementwise import Elementwise, complex_, convert
 from minijax.primitives.transcendental import scipy_special
-from minijax.scipy.special.elementary import inexact
+from minijax.scipy.special.elementary import inexact, strong
 
 ROOT_PI = math.sqrt(math.pi)
 
@@ -39,13 +38,13 @@ def erfinv(x: ArrayLike) -> Array:
 
 def ndtr(x: ArrayLike) -> Array:
     """The distribution function of the standard normal distribution."""
-    (x,) = inexact("ndtr", x)
+    (x,) = strong("ndtr", x)
     return 0.5 * transcendental.erfc(x * -math.sqrt(0.5))
 
 
 def ndtri(p: ArrayLike) -> Array:
     """The inverse of `ndtr`."""
-    return special.ndtri(*inexact("ndtri", p))
+    return special.ndtri(*strong("ndtri", p))
 
 
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
@@ -64,7 +63,7 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
         left = jnp.log(jnp.where(x < limit, series, jnp.where(is_right, 1, tail)))
         return jnp.where(is_right, jnp.log1p(-tail), left - jnp.where(x < limit, far**2 / 2, 0))
 
-    return widened(logarithm)(*inexact("log_ndtr", x))
+    return widened(logarithm)(*strong("log_ndtr", x))
 
 
 # The Faddeeva function w(z) = exp(-z**2) erfc(-iz), and what follows from it
@@ -129,17 +128,18 @@ wofz_p = Elementwise(
 
 def erfcx(x: ArrayLike) -> Array:
     """exp(x**2) erfc(x), which does not underflow."""
-    return erfcx_p(*inexact("erfcx", x))
+    return erfcx_p(*strong("erfcx", x))
 
 
 def dawsn(x: ArrayLike) -> Array:
     """Dawson's integral: exp(-x**2) times the integral of exp(t**2) from 0 to `x`."""
-    return dawsn_p(*inexact("dawsn", x))
+    return dawsn_p(*strong("dawsn", x))
 
 
 def wofz(z: ArrayLike) -> Array:
     """The Faddeeva function exp(-z**2) erfc(-iz)."""
-    return wofz_p(*promote("wofz", z, widen=dtypes.to_complex))
+    (z,) = inexact("wofz", z)
+    return wofz_p(convert(z, dtypes.to_complex(z.dtype)))
 
 
 def _fresnel(odd: int, x: Array) -> Array:
@@ -177,9 +177,9 @@ def _owens_t(h: Array, a: Array) -> Array:
     is_steep, other = slope > 1, jnp.where(h == 0, 0, h * slope)
     height, width = jnp.where(is_steep, other, h), jnp.where(is_steep, 1 / slope, slope)
     width = jnp.minimum(width, 9 / height)  # the integrand is negligible beyond
-    nodes, weights = np.polynomial.legendre.leggauss(by_precision(h, 16, 28))
+    roots, areas = np.polynomial.legendre.leggauss(by_precision(h, 16, 28))
     nodes, weights = (
-        jnp.asarray(x, h.dtype).reshape(-1, *[1] * h.ndim) for x in ((nodes + 1) / 2, weights)
+        jnp.asarray(x, h.dtype).reshape(-1, *[1] * h.ndim) for x in ((roots + 1) / 2, areas)
     )
     secant = 1 + (nodes * width[None]) ** 2
     total = (weights * jnp.exp(-(height[None] ** 2) * secant / 2) / secant).sum(0)
@@ -203,4 +203,4 @@ owens_t_p = special_function(
 
 def owens_t(h: ArrayLike, a: ArrayLike) -> Array:
     """Owen's T: the probability that X > h and 0 < Y < a X, for standard normal X and Y."""
-    return owens_t_p(*inexact("owens_t", h, a))
+    return owens_t_p(*strong("owens_t", h, a))

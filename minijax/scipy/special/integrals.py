@@ -14,7 +14,7 @@ from minijax.composites.special_series import bernoulli_number, by_precision, po
 from minijax.core.array import Array, ArrayLike
 from minijax.primitives.elementwise import Elementwise, complex_
 from minijax.primitives.transcendental import scipy_special
-from minijax.scipy.special.elementary import inexact
+from minijax.scipy.special.elementary import inexact, strong
 
 
 def _inside_out(level: Callable[[Array, Array], Array], depth: int, innermost: Array) -> Array:
@@ -39,11 +39,11 @@ def _expn(n: Array, x: Array) -> Array:
         near -= jnp.where(n == m + 1, 0, (-x) ** m * (1 / math.factorial(m)) / (m + 1 - n))
     result = jnp.where(x > 1, jnp.exp(-x) * _fraction(n, x), near)
     result = jnp.where(x == 0, 1 / jnp.maximum(n - 1, 0), result)
-    return jnp.where((n < 0) | (x < 0), math.nan, jnp.where(n == 0, jnp.exp(-x) / x, result))
+    return jnp.where((n < 0) | (x < 0), math.nan, jnp.where(n == 0, jnp.exp(-x) / abs(x), result))
 
 
 def _expn_numpy(n: np.ndarray, x: np.ndarray) -> np.ndarray:
-    order = np.where(np.isnan(n), -1, np.minimum(n.astype(np.float64), 2**31 - 1)).astype(np.int64)
+    order = np.where(np.isnan(n), -1, np.clip(n.astype(np.float64), -1, 2**31 - 1)).astype(np.int64)
     return scipy_special("expn")(order, x.astype(np.float64)).astype(x.dtype)
 
 
@@ -139,4 +139,4 @@ def sici(x: ArrayLike) -> tuple[Array, Array]:
 
 def spence(x: ArrayLike) -> Array:
     """The dilogarithm of 1 - x: the integral of log(t) / (1 - t) from 1 to `x`."""
-    return spence_p(*inexact("spence", x))
+    return spence_p(*strong("spence", x))

@@ -5,7 +5,7 @@ import math
 from minijax import numpy as jnp
 from minijax.core.array import Array, ArrayLike
 from minijax.scipy.special.elementary import xlog1py, xlogy
-from minijax.scipy.stats.family import exp_of, floats, is_not_count
+from minijax.scipy.stats.family import exp_of, floats
 
 __all__ = ["cdf", "logpmf", "pmf", "ppf"]
 
@@ -14,7 +14,7 @@ def logpmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of the probability of `k`."""
     k, p, loc = floats("bernoulli.logpmf", k, p, loc)
     k = k - loc
-    return jnp.where(is_not_count(k) | (k > 1), -math.inf, xlogy(k, p) + xlog1py(1 - k, -p))
+    return jnp.where((k < 0) | (k > 1), -math.inf, xlogy(k, p) + xlog1py(1 - k, -p))
 
 
 def cdf(k: ArrayLike, p: ArrayLike) -> Array:
