@@ -56,7 +56,7 @@ from minijax.transforms.inspection import (
     named_scope,
 )
 from minijax.transforms.jacobians import hessian, jacfwd, jacrev
-from minijax.transforms.jit import jit
+from minijax.transforms.jit import clear_caches, jit
 from minijax.transforms.remat import checkpoint
 from minijax.transforms.vmap import vmap
 
@@ -100,6 +100,7 @@ __all__ = [
     "checking_leaks",
     "checkpoint",
     "checkpoint_policies",
+    "clear_caches",
     "closure_convert",
     "config",
     "core",
