@@ -9,7 +9,6 @@ from typing import Any
 from minijax.core import dtypes
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike
-from minijax.core.trace import checked_at_result
 from minijax.numpy.linalg.arguments import inexact, matrices
 from minijax.numpy.linalg.decompositions import svd, svdvals
 from minijax.numpy.linalg.inverses import inv
@@ -19,6 +18,7 @@ from minijax.numpy.promotion import operand
 from minijax.numpy.selection import where
 from minijax.primitives.broadcasting import without
 from minijax.primitives.elementwise import add, convert, imag, real, square
+from minijax.primitives.expectations import checked_at_result
 from minijax.primitives.movement import reshape, transpose
 
 Axes = int | Sequence[int] | None

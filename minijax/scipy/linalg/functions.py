@@ -8,7 +8,6 @@ from typing import Any
 
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike
-from minijax.core.trace import checked_at_result
 from minijax.numpy.arithmetic import ceil, clip
 from minijax.numpy.creation import zeros_like
 from minijax.numpy.linalg import matrix_norm, solve
@@ -16,6 +15,7 @@ from minijax.numpy.linalg.arguments import common_stack, inexact, matrices
 from minijax.numpy.mathematical import exp2, log2, sqrt
 from minijax.numpy.selection import where
 from minijax.primitives.elementwise import convert, stop_gradient
+from minijax.primitives.expectations import checked_at_result
 from minijax.primitives.linalg.matrices import (
     adjoint,
     check_matrices,
