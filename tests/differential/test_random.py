@@ -67,7 +67,12 @@ TO_ROUNDING = {
 
 
 def compare(draw, tolerance):
-    for ours, theirs in zip(*(draw(m.random, m.random.key(7)) for m in (minijax, jax))):
+    # One unoptimised program, since XLA's compile time is most of what this file costs.
+    quickly = {"xla_backend_optimization_level": 0}
+    expected = jax.jit(lambda key: draw(jax.random, key), compiler_options=quickly)(
+        jax.random.key(7)
+    )
+    for ours, theirs in zip(draw(minijax.random, minijax.random.key(7)), expected, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         assert ours.weak_type == theirs.weak_type
         ours, theirs = np.asarray(ours), np.asarray(theirs)
