@@ -42,9 +42,11 @@ from minijax.core.devices import Device, devices
 from minijax.core.dtypes import float0
 from minijax.core.sharding import NamedSharding, make_mesh
 from minijax.core.sharding import PartitionSpec as P
+from minijax.core.source import named_scope
 from minijax.release import VERSION as __version__
 from minijax.transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from minijax.transforms.callbacks import pure_callback
+from minijax.transforms.checked import checked
 from minijax.transforms.custom_derivatives import custom_jvp, custom_vjp
 from minijax.transforms.implicit import closure_convert
 from minijax.transforms.inspection import (
@@ -53,7 +55,6 @@ from minijax.transforms.inspection import (
     eval_shape,
     make_jaxpr,
     named_call,
-    named_scope,
 )
 from minijax.transforms.jacobians import hessian, jacfwd, jacrev
 from minijax.transforms.jit import clear_caches, jit
@@ -97,6 +98,7 @@ __all__ = [
     "as_jax",
     "block_until_ready",
     "check_tracer_leaks",
+    "checked",
     "checking_leaks",
     "checkpoint",
     "checkpoint_policies",

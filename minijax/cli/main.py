@@ -1,4 +1,4 @@
-"""The command line: `minijax run` and `minijax demo`."""
+"""The command line: `minijax run`, `minijax demo` and `minijax info`."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", help="take a short tour")
+    commands.add_parser("info", help="show versions, target, threads, devices and cache")
     run = commands.add_parser(
         "run",
         usage="%(prog)s [-h] (SCRIPT | -m MODULE) [ARGUMENT ...]",
@@ -34,8 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     names = [position for position, word in enumerate(words) if not word.startswith("-")]
     end = names[1] + 1 if words[:1] == ["run"] and len(names) > 1 else len(words)
     options = parser.parse_args(words[:end])
-    if options.command == "demo":
-        importlib.import_module("minijax.cli.demo").run()  # `run` should not pay for this import
+    if options.command != "run":  # which should not pay for these imports
+        importlib.import_module(f"minijax.cli.{options.command}").run()
     elif options.is_module:
         run_module(options.program, words[end:])
     else:

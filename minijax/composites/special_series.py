@@ -10,9 +10,10 @@ from typing import Any
 
 from minijax.core import dtypes
 from minijax.core.array import Array
-from minijax.core.trace import Rule, checked_at_result
+from minijax.core.trace import Rule
 from minijax.primitives.broadcasting import broadcast_to, full
 from minijax.primitives.elementwise import add, common_shape, convert, div, mul, square, sub
+from minijax.primitives.expectations import checked_at_result
 from minijax.transforms.autodiff import jvp
 
 

@@ -7,20 +7,20 @@ from __future__ import annotations
 
 import math
 import operator
-import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from minijax.core import dtypes
 from minijax.core.dtypes import DType, DTypeLike
+from minijax.core.locks import fork_safe_lock
 from minijax.core.sharding import NamedSharding, unsharded
 
 Shape = tuple[int, ...]
 
 _interned: weakref.WeakValueDictionary[tuple[Shape, DType, bool], ShapedArray]
 _interned = weakref.WeakValueDictionary()
-_interning = threading.RLock()
+_interning = fork_safe_lock()
 _SHORT_KINDS = (("uint", "u"), ("int", "i"), ("float", "f"), ("complex", "c"))
 
 

@@ -30,9 +30,10 @@ class Settings(NamedTuple):
     numpy_dtype_promotion: str = "standard"
     numpy_rank_promotion: str = "allow"
     traceback_filtering: str = "auto"
-    # Not options: the named axes in scope with their sizes, and `ensure_compile_time_eval`.
+    # Not options: the named axes in scope with their sizes, `ensure_compile_time_eval`, `checked`.
     axes: tuple[tuple[Hashable, int], ...] = ()
     evaluate_constants: bool = False
+    checks: bool = False
 
 
 class ThreadState(threading.local):
@@ -47,7 +48,7 @@ class ThreadState(threading.local):
 
 state = ThreadState()
 
-OPTIONS = tuple(name for name in Settings._fields if name not in ("axes", "evaluate_constants"))
+OPTIONS = Settings._fields[: Settings._fields.index("axes")]
 CHOICES = {
     "numpy_dtype_promotion": ("standard", "strict"),
     "numpy_rank_promotion": ("allow", "warn", "raise"),

@@ -56,10 +56,7 @@ class Equation(NamedTuple):
     source: Source
 
     def subjaxprs(self) -> Iterator[Jaxpr]:
-        if isinstance(self.primitive, HigherOrderPrimitive):
-            for value in self.params.values():
-                parts = value if type(value) is tuple else (value,)
-                yield from (part for part in parts if isinstance(part, Jaxpr))
+        return subjaxprs(self.params if isinstance(self.primitive, HigherOrderPrimitive) else {})
 
     @property
     def has_effects(self) -> bool:
@@ -104,7 +101,7 @@ class Jaxpr:
 
         outer_source = state.source
         try:
-            for primitive, invars, outvars, params, state.source in self.eqns:  # noqa: B020
+            for primitive, invars, outvars, params, state.source in self.eqns:
                 results = state.trace.process(primitive, read(invars), params)
                 if primitive.multiple_results:
                     values.update(zip(outvars, results))
@@ -159,15 +156,21 @@ def pruned(jaxpr: Jaxpr, outvars: Sequence[Atom], keep_effects: bool = True) -> 
     return Jaxpr(jaxpr.invars, outvars, kept[::-1])
 
 
-def map_subjaxprs(equation: Equation, change: Callable[[Jaxpr], Any]) -> Params:
-    """The equation's parameters, with `change` applied to each jaxpr among them."""
+def subjaxprs(params: Params) -> Iterator[Jaxpr]:
+    for value in params.values():
+        parts = value if type(value) is tuple else (value,)
+        yield from (part for part in parts if isinstance(part, Jaxpr))
+
+
+def map_subjaxprs(params: Params, change: Callable[[Jaxpr], Any]) -> Params:
+    """The parameters, with `change` applied to each jaxpr among them."""
 
     def visit(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(visit, value))
         return change(value) if isinstance(value, Jaxpr) else value
 
-    return {name: visit(value) for name, value in equation.params.items()}
+    return {name: visit(value) for name, value in params.items()}
 
 
 def check_jaxpr(jaxpr: Jaxpr) -> None:

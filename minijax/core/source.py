@@ -6,10 +6,11 @@ are worked out only when they are shown.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -35,6 +36,19 @@ def user_source() -> Source:
     while frame.f_code.co_filename.startswith(LIBRARY_FOLDER) and frame.f_back:
         frame = frame.f_back
     return tuple.__new__(Source, (frame.f_code, frame.f_lasti, state.scope))
+
+
+@contextlib.contextmanager
+def named_scope(name: str) -> Iterator[None]:
+    """Label the equations that are traced inside the block."""
+    if not isinstance(name, str):
+        raise TypeError(f"named_scope takes a string, not {name!r}.")
+    before = state.scope
+    state.scope = (*before, name)
+    try:
+        yield
+    finally:
+        state.scope = before
 
 
 def located(message: str) -> str:

@@ -9,7 +9,6 @@ other value as a constant, and binds other primitives under its parent:
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, Self, cast
 
@@ -18,14 +17,14 @@ import numpy as np
 from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray
 from minijax.core.array import Array, ConcreteArray, as_array
-from minijax.core.config import ThreadState, override, state
+from minijax.core.config import ThreadState, state
 from minijax.core.devices import CPU
 from minijax.core.errors import (
     ConcretizationTypeError,
     TracerArrayConversionError,
     UnexpectedTracerError,
 )
-from minijax.core.source import Function, located, user_source
+from minijax.core.source import located, user_source
 
 Rule = Callable[..., Any]
 Params = dict[str, Any]
@@ -248,22 +247,6 @@ def check_finite(name: str, results: Sequence[Array]) -> None:
                 raise FloatingPointError(located(f"invalid value (nan) encountered in {name}"))
             if settings.debug_infs and np.isinf(value).any():
                 raise FloatingPointError(located(f"invalid value (inf) encountered in {name}"))
-
-
-def checked_at_result(function: Function) -> Function:
-    """Mark a library function that makes NaN or infinity in lanes that it then discards."""
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not (state.settings.debug_nans or state.settings.debug_infs):
-            return function(*args, **kwargs)
-        with override(debug_nans=False, debug_infs=False):
-            result = function(*args, **kwargs)
-        results = result if isinstance(result, tuple | list) else [result]
-        check_finite(function.__name__, [x for x in results if isinstance(x, Array)])
-        return result
-
-    return cast(Function, call)
 
 
 class EagerTrace(Trace):

@@ -17,11 +17,12 @@ import numpy as np
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, as_array
 from minijax.core.dtypes import DTypeLike
-from minijax.core.trace import Primitive, checked_at_result
+from minijax.core.trace import Primitive
 from minijax.primitives import bitwise, transcendental
 from minijax.primitives import elementwise as basic
 from minijax.primitives.bitwise import and_
 from minijax.primitives.broadcasting import broadcast_to, check_kind, check_same_dtype
+from minijax.primitives.expectations import checked_at_result
 
 __all__ = [
     "RoundingMethod", "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh",

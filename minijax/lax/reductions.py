@@ -10,7 +10,7 @@ from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray, canonical_axis
 from minijax.core.array import Array, ArrayLike, as_array
 from minijax.core.dtypes import DTypeLike
-from minijax.core.trace import Primitive, checked_at_result
+from minijax.core.trace import Primitive
 from minijax.core.tree import PyTreeDef
 from minijax.lax import elementwise
 from minijax.lax.shapes import integers
@@ -28,6 +28,7 @@ from minijax.primitives.elementwise import (
     stop_gradient,
     sub,
 )
+from minijax.primitives.expectations import checked_at_result
 from minijax.primitives.movement import concatenate, reshape, slice_axis, transpose
 from minijax.primitives.reductions import REDUCTIONS, identity_of
 from minijax.primitives.transcendental import exp, log

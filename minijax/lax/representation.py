@@ -12,7 +12,6 @@ import numpy as np
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, as_array, from_numpy, scalar
 from minijax.core.dtypes import DType, DTypeLike
-from minijax.core.trace import checked_at_result
 from minijax.lax.elementwise import aligned
 from minijax.primitives.bitwise import and_, not_, or_, shift_left, shift_right_logical
 from minijax.primitives.broadcasting import check_kind, check_same_dtype
@@ -28,6 +27,7 @@ from minijax.primitives.elementwise import (
     select,
     sub,
 )
+from minijax.primitives.expectations import checked_at_result
 from minijax.primitives.movement import reshape, slice_axis, stack
 from minijax.transforms.custom_derivatives import custom_jvp
 

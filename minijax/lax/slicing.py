@@ -20,7 +20,8 @@ from minijax.core.array import Array, ArrayLike, as_array
 from minijax.lax.shapes import expand_dims, integers, squeeze, unstack
 from minijax.primitives.broadcasting import check_same_dtype
 from minijax.primitives.elementwise import add, convert, lt, select
-from minijax.primitives.indexing import clamp_starts, gather, scatter
+from minijax.primitives.expectations import expect
+from minijax.primitives.indexing import clamp_starts, gather, is_within, scatter
 from minijax.primitives.movement import replaced, slice_, slice_axis
 
 __all__ = [
@@ -114,9 +115,15 @@ def dynamic_slice(
     x, sizes = as_array(operand), integers(slice_sizes)
     starts = _starts("dynamic_slice", x, start_indices, sizes, allow_negative_indices)
     computed = {axis: start for axis, start in enumerate(starts) if isinstance(start, Array)}
-    x = gather(x, [*computed.values()], computed, [sizes[a] for a in computed], mode_chosen=True)
+    x = gather(x, [*computed.values()], computed, [sizes[a] for a in computed])
     fixed = [start if isinstance(start, int) else 0 for start in starts]
     return slice_(x, fixed, map(operator.add, fixed, sizes))
+
+
+def _moved_inside(start: Array, x: Array, axis: int, size: int) -> Array:
+    message = f"start index {{}} is out of range for {size} elements on axis {axis} of {x.aval}"
+    start = expect(start, lambda: is_within(start, x.shape[axis] - size), IndexError, message)
+    return clamp_starts([start], x.shape, (axis,), (size,))[0]
 
 
 def dynamic_update_slice(
@@ -132,7 +139,7 @@ def dynamic_update_slice(
     starts = _starts(name, x, start_indices, update.shape, allow_negative_indices)
     axes = tuple(axis for axis in range(x.ndim) if update.shape[axis] < x.shape[axis])
     inside = [
-        clamp_starts([start], x.shape, (axis,), (update.shape[axis],))[0]
+        _moved_inside(start, x, axis, update.shape[axis])
         if isinstance(start := starts[axis], Array)
         else as_array(start)
         for axis in axes

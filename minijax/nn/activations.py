@@ -10,10 +10,10 @@ import math
 from minijax.core import dtypes
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike
-from minijax.core.trace import checked_at_result
 from minijax.numpy.mathematical import logaddexp, tanh
 from minijax.numpy.promotion import operand, promote
 from minijax.primitives.elementwise import convert, ge, gt, le, lt, maximum, minimum, select, square
+from minijax.primitives.expectations import checked_at_result
 from minijax.primitives.movement import slice_axis
 from minijax.primitives.transcendental import erfc, exp, expm1, log, log1p, logistic, sqrt
 

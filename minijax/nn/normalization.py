@@ -9,7 +9,6 @@ from typing import Any
 from minijax.core import dtypes
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike
-from minijax.core.trace import checked_at_result
 from minijax.lax.elementwise import is_finite
 from minijax.lax.reductions import reduce_max
 from minijax.lax.shapes import expand_dims
@@ -30,6 +29,7 @@ from minijax.primitives.elementwise import (
     stop_gradient,
     sub,
 )
+from minijax.primitives.expectations import checked_at_result
 from minijax.primitives.reductions import spread
 from minijax.primitives.transcendental import exp, log, rsqrt
 

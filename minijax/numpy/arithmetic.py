@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, concrete, scalar
 from minijax.core.dtypes import DTypeLike
-from minijax.core.trace import checked_at_result
 from minijax.numpy import reductions
 from minijax.numpy.logic import compare, isnan, isneginf, isposinf, signbit
 from minijax.numpy.promotion import Widen, bool_to_int, operand, promote
@@ -36,6 +36,7 @@ from minijax.primitives.elementwise import (
     select,
     sub,
 )
+from minijax.primitives.expectations import checked_at_result, expect
 from minijax.primitives.transcendental import pow_
 from minijax.transforms.control.while_loop import while_loop
 
@@ -208,7 +209,10 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 def _truncated_remainder(x: Array, y: Array) -> Array:
-    return rem(x, select(eq(y, 0), 1, y) if x.aval.kind in dtypes.INTEGER else y)
+    if x.aval.kind in dtypes.INTEGER:
+        y = expect(y, functools.partial(ne, y, 0), ZeroDivisionError, "integer modulo by {}")
+        return rem(x, select(eq(y, 0), 1, y))
+    return rem(x, y)
 
 
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -242,7 +246,7 @@ def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
 
     def euclid_step(pair: list[Array]) -> list[Array]:
         x, y = pair
-        return [select(eq(y, 0), x, y), _truncated_remainder(x, y)]
+        return [select(eq(y, 0), x, y), rem(x, select(eq(y, 0), 1, y))]
 
     start = _integer_operands("gcd", x1, x2)
     return abs_(while_loop(lambda pair: reductions.any(pair[1]), euclid_step, start)[0])

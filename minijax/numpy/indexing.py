@@ -32,6 +32,7 @@ from minijax.primitives.elementwise import add, convert, lt, select
 from minijax.primitives.indexing import gather, in_range
 from minijax.primitives.movement import reshape, reverse, slice_, transpose
 
+FILL_BY_DEFAULT = "fill by default"  # the user did not ask for it, so `checked` still objects
 MODES = {
     "clip": "clip",
     "drop": "fill",
@@ -257,7 +258,7 @@ def _gathered(x: Array, selection: Selection, mode: str | None, fill_value: Any)
         sizes.append(1 if isinstance(pick, Array) else len(pick))
     x = _sliced(x, spans)
     result = gather(x, starts, axes, sizes, mode_chosen=mode in ("clip", "fill"))
-    if mode == "fill":
+    if mode in ("fill", FILL_BY_DEFAULT):
         inside = in_range(starts, x.shape, tuple(axes), tuple(sizes))
         return select(inside, result, _fill(x.aval, fill_value))
     return result

@@ -11,7 +11,6 @@ import numpy as np
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, scalar
 from minijax.core.dtypes import DTypeLike
-from minijax.core.trace import checked_at_result
 from minijax.numpy import reductions
 from minijax.numpy.creation import asarray
 from minijax.numpy.promotion import bool_to_int, operand, promote, promote_shapes
@@ -36,6 +35,7 @@ from minijax.primitives.elementwise import (
     real,
     select,
 )
+from minijax.primitives.expectations import checked_at_result
 
 __all__ = [
     "allclose",

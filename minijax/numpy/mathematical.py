@@ -10,7 +10,6 @@ import numpy as np
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike
 from minijax.core.dtypes import DType
-from minijax.core.trace import checked_at_result
 from minijax.lax import representation
 from minijax.numpy.arithmetic import copysign, imag, real, real_operands, remainder
 from minijax.numpy.logic import isfinite, isinf, isnan
@@ -38,6 +37,7 @@ from minijax.primitives.elementwise import (
     square,
     sub,
 )
+from minijax.primitives.expectations import checked_at_result
 
 __all__ = [
     "acos",

@@ -9,7 +9,6 @@ from minijax.core import dtypes
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike, scalar
 from minijax.core.dtypes import DType, DTypeLike
-from minijax.core.trace import checked_at_result
 from minijax.numpy.promotion import operand, promote_dtypes, promote_shapes
 from minijax.numpy.reducer import (
     Axis,
@@ -34,6 +33,7 @@ from minijax.primitives.elementwise import (
     square,
     sub,
 )
+from minijax.primitives.expectations import checked_at_result
 from minijax.primitives.movement import transpose
 from minijax.primitives.reductions import spread
 from minijax.primitives.transcendental import sqrt

@@ -6,7 +6,7 @@ from minijax.core import dtypes
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike
 from minijax.core.dtypes import DTypeLike
-from minijax.core.trace import Primitive, checked_at_result
+from minijax.core.trace import Primitive
 from minijax.numpy.moments import average, mean, nanmean, nanstd, nanvar, std, var
 from minijax.numpy.promotion import operand
 from minijax.numpy.reducer import (
@@ -32,6 +32,7 @@ from minijax.primitives.elementwise import (
     select,
     sub,
 )
+from minijax.primitives.expectations import checked_at_result
 from minijax.primitives.movement import reshape
 from minijax.primitives.reductions import argmax_p, argmin_p, identity_of
 

@@ -15,7 +15,6 @@ import numpy as np
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, as_array
 from minijax.core.dtypes import DTypeLike
-from minijax.core.trace import checked_at_result
 from minijax.numpy.arithmetic import ceil, clip, floor, maximum
 from minijax.numpy.creation import full
 from minijax.numpy.joining import concatenate
@@ -29,6 +28,7 @@ from minijax.numpy.sorting import argsort, sort
 from minijax.numpy.taking import take_along_axis
 from minijax.primitives.broadcasting import broadcast_in_dim, without
 from minijax.primitives.elementwise import complex_, convert
+from minijax.primitives.expectations import checked_at_result
 
 __all__ = [
     "corrcoef",

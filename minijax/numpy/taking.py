@@ -11,7 +11,7 @@ from minijax.core.abstract import Shape
 from minijax.core.array import Array, ArrayLike, concrete
 from minijax.core.dtypes import DTypeLike
 from minijax.numpy.creation import asarray, dtype_or_default
-from minijax.numpy.indexing import parse_mode, read, resolve, widened, wrapped
+from minijax.numpy.indexing import FILL_BY_DEFAULT, parse_mode, read, resolve, widened, wrapped
 from minijax.numpy.promotion import operand
 from minijax.numpy.shapes import (
     broadcast_arrays,
@@ -69,6 +69,10 @@ def brought_inside(name: str, positions: Array, size: int, mode: str) -> Array:
     return positions
 
 
+def _filling(mode: Any, fill_value: Any) -> str:
+    return parse_mode(mode) or (FILL_BY_DEFAULT if fill_value is None else "fill")
+
+
 def take(
     a: ArrayLike,
     indices: ArrayLike,
@@ -87,7 +91,7 @@ def take(
         raise NotImplementedError("take: mode 'raise' is not supported. Use 'fill' or 'clip'.")
     if mode == "wrap":
         positions, mode = brought_inside("take", positions, x.shape[axis], mode), "clip"
-    mode = parse_mode(mode) or "fill"
+    mode = _filling(mode, fill_value)
     selection = resolve(x.aval, (*[slice(None)] * axis, positions), wrap=mode != "clip")
     return read(x, selection, mode, fill_value)
 
@@ -122,7 +126,7 @@ def take_along_axis(
     if wrap_negative_indices is not False:
         positions = wrapped(positions, x.shape[axis])
     selection = resolve(x.aval, _along_axis("take_along_axis", x, positions, axis), wrap=False)
-    return read(x, selection, parse_mode(mode) or "fill", fill_value)
+    return read(x, selection, _filling(mode, fill_value), fill_value)
 
 
 def put_along_axis(

@@ -86,12 +86,13 @@ def clamp_starts(starts: Sequence[Array], shape: Shape, axes: Axes, sizes: Shape
     ]
 
 
+def is_within(start: Array, last: int) -> Array:
+    return and_(ge(start, 0), le(start, _last_start(start, last)))
+
+
 def in_range(starts: Sequence[Array], shape: Shape, axes: Axes, sizes: Shape) -> Array:
     """For each element of the windows, whether its window lies wholly inside."""
-    tests = [
-        and_(ge(start, 0), le(start, _last_start(start, shape[axis] - size)))
-        for start, axis, size in zip(starts, axes, sizes)
-    ]
+    tests = [is_within(start, shape[axis] - size) for start, axis, size in zip(starts, axes, sizes)]
     inside = functools.reduce(and_, tests)
     windows = (*inside.shape, *window_shape(shape, axes, sizes))
     return broadcast_in_dim(inside, windows, range(inside.ndim))

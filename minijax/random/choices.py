@@ -10,8 +10,8 @@ from minijax import numpy as jnp
 from minijax.core import dtypes
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike, concrete
-from minijax.core.trace import checked_at_result
 from minijax.numpy.promotion import operand, promote_dtypes
+from minijax.primitives.expectations import checked_at_result
 from minijax.random.arguments import ShapeLike, as_shape, result_shape
 from minijax.random.continuous import gumbel
 from minijax.random.keys import hashed, single_key, subkeys

@@ -18,8 +18,8 @@ from minijax.core import dtypes
 from minijax.core.abstract import Shape
 from minijax.core.array import Array, ArrayLike
 from minijax.core.dtypes import DTypeLike
-from minijax.core.trace import checked_at_result
 from minijax.numpy.promotion import operand, promote_dtypes
+from minijax.primitives.expectations import checked_at_result
 from minijax.random.arguments import ShapeLike, parameters, result_dtype, result_shape
 from minijax.random.keys import single_key, split, subkeys
 from minijax.random.uniforms import uniform, unit_uniform

@@ -16,10 +16,10 @@ from minijax.core import dtypes
 from minijax.core.abstract import Shape
 from minijax.core.array import Array, ArrayLike, scalar
 from minijax.core.dtypes import KEY, DTypeLike
-from minijax.core.trace import checked_at_result
 from minijax.numpy.promotion import operand
 from minijax.primitives.broadcasting import broadcast_to
 from minijax.primitives.elementwise import convert, maximum, select
+from minijax.primitives.expectations import checked_at_result
 from minijax.primitives.movement import reshape
 from minijax.primitives.transcendental import exp, log, log1p, pow_, sqrt
 from minijax.random.arguments import ShapeLike, parameters, result_dtype, result_shape

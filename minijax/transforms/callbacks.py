@@ -6,6 +6,7 @@ a plain function, which the compiler may drop or merge. An exception reaches the
 
 from __future__ import annotations
 
+import functools
 import string
 import sys
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from minijax.core.source import entry_point, function_name, located
 from minijax.core.trace import Axis, Primitive, Rule
 from minijax.core.tree import flatten
 from minijax.primitives.broadcasting import with_batch
-from minijax.transforms.control.scan import scan_flat
+from minijax.transforms.control.scan import scan_examples
 from minijax.transforms.flattening import Mask, chosen, flatten_call, inverted, merged
 from minijax.transforms.vmap import batched_aval
 
@@ -55,12 +56,9 @@ class _Callback(Primitive):
         if method == "ordered":
             raise ValueError(located("vmap cannot map an io_callback with ordered=True."))
         if method.startswith("sequential"):
-            shared = chosen(operands, inverted(batched))
-
-            def step(_: list[Array], rows: list[Array]) -> list[Array]:
-                return self.bind(*merged(batched, rows, shared), **params)
-
-            return scan_flat(step, [], chosen(operands, batched), axis.size)
+            return scan_examples(
+                functools.partial(self.bind, **params), axis.size, operands, batched
+            )
         size = axis.size if method == "broadcast_all" else 1
         results = tuple(batched_aval(axis.size, aval) for aval in params["results"])
         widened = [with_batch(size, *each) for each in zip(operands, batched)]

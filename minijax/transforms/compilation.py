@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import threading
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from minijax.core.abstract import ShapedArray
 from minijax.core.array import Array, ConcreteArray
 from minijax.core.config import state
 from minijax.core.jaxpr import Jaxpr, Literal, cached_on_jaxpr
+from minijax.core.locks import fork_safe_lock
 from minijax.core.staging import stage_closed
 from minijax.core.trace import (
     HigherOrderPrimitive,
@@ -118,7 +118,7 @@ def structure_of(jaxpr: Jaxpr) -> Hashable:
 
 
 _eager_loops: collections.OrderedDict[Hashable, CompiledJaxpr] = collections.OrderedDict()
-_eager_loops_lock = threading.Lock()
+_eager_loops_lock = fork_safe_lock()
 
 
 def run_by_structure(

@@ -12,7 +12,7 @@ from minijax.core.source import entry_point, function_name, located
 from minijax.core.trace import Axis, HigherOrderPrimitive, Rule
 from minijax.core.tree import broadcast_prefix, flatten
 from minijax.primitives.broadcasting import or_zeros, with_batch
-from minijax.transforms.control.scan import scan_flat
+from minijax.transforms.control.scan import scan_examples
 from minijax.transforms.control.signatures import check_same_types
 from minijax.transforms.custom_call import inline_body
 from minijax.transforms.flattening import (
@@ -23,7 +23,6 @@ from minijax.transforms.flattening import (
     either,
     flatten_arrays,
     flatten_call,
-    inverted,
     merged,
     present,
 )
@@ -134,11 +133,7 @@ def sequential_vmap(f: Callable[..., Any]) -> custom_vmap:
     @function.def_vmap
     def loop(size: int, in_batched: Any, *args: Any) -> tuple[Any, bool]:
         flat, arrays = flatten_call(function, args)
-        batched = flatten(in_batched)[0]
-        shared = chosen(arrays, inverted(batched))
-        results = scan_flat(
-            lambda _, rows: flat(*merged(batched, rows, shared)), [], chosen(arrays, batched), size
-        )
+        results = scan_examples(flat, size, arrays, flatten(in_batched)[0])
         return flat.out_tree.unflatten(results), True
 
     return function

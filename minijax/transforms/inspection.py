@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from minijax.core.abstract import ShapedArray, ShapeDtypeStruct
 from minijax.core.array import abstract_value
 from minijax.core.config import override, state
 from minijax.core.jaxpr import ClosedJaxpr, Jaxpr
-from minijax.core.source import entry_point, function_name, transformed
+from minijax.core.source import entry_point, function_name, named_scope, transformed
 from minijax.core.tree import PyTreeDef
 from minijax.transforms.flattening import (
     as_positions,
@@ -56,19 +55,6 @@ def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     flat, avals = flatten_call(fun, args, kwargs, abstract_value)
     jaxpr, _ = flat.stage(avals, "eval_shape")
     return shape_structs(flat.out_tree, jaxpr.out_avals)
-
-
-@contextlib.contextmanager
-def named_scope(name: str) -> Iterator[None]:
-    """Label the equations that are traced inside the block."""
-    if not isinstance(name, str):
-        raise TypeError(f"named_scope takes a string, not {name!r}.")
-    before = state.scope
-    state.scope = (*before, name)
-    try:
-        yield
-    finally:
-        state.scope = before
 
 
 def named_call(fun: Callable[..., Any], *, name: str | None = None) -> Callable[..., Any]:

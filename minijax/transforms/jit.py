@@ -24,7 +24,8 @@ from minijax.core.source import entry_point, function_name, hide_library_frames,
 from minijax.core.trace import EAGER
 from minijax.core.tree import PyTreeDef, flatten
 from minijax.transforms.call import jit_p
-from minijax.transforms.compilation import forget_eager_loops
+from minijax.transforms.checks import with_checks
+from minijax.transforms.compilation import forget_eager_loops, run_compiled
 from minijax.transforms.dispatch import MISS, Dispatch, Static, always_miss, generate_dispatch
 from minijax.transforms.flattening import (
     Flattened,
@@ -135,7 +136,15 @@ class JitFunction:
             results = jit_p.bind(*traced.closure, *arrays, jaxpr=traced.jaxpr, name=traced.name)
             return traced.out_tree.unflatten(results)
         compiled = traced.compiled
-        results = compiled(arrays)
+        try:
+            results = compiled(arrays)
+        except FloatingPointError:
+            if settings.debug_nans and not traced.jaxpr.has_effects:
+                # Run again with checks, which raise at the line that made the NaN.
+                run_compiled(
+                    with_checks(traced.jaxpr, True, False), [*traced.closure, *arrays], traced.name
+                )
+            raise
         if traced.has_run and not (
             compiled.donations or settings.debug_nans or settings.debug_infs
         ):
@@ -202,7 +211,7 @@ class JitFunction:
         return traced
 
     def _donated_leaves(self, in_tree: PyTreeDef) -> list[bool]:
-        if self._donated is NOTHING:
+        if self._donated is NOTHING or state.settings.debug_nans:  # which may run it twice
             return []
         args, kwargs = in_tree.unflatten([0] * in_tree.num_leaves)
         positions = self._donated.among(len(args))
@@ -222,6 +231,10 @@ class JitFunction:
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the result, with no arithmetic done."""
         return self.lower(*args, **kwargs).out_info
+
+    def around(self, wrap: Callable[..., Any]) -> JitFunction:
+        """Internal: the same options on `wrap(function)`."""
+        return JitFunction(wrap(self._fun), self._static, self._donated)
 
     def clear_cache(self) -> None:
         """Forget all traces and compiled code of this function."""

@@ -126,7 +126,7 @@ def without_effects(jaxpr: Jaxpr) -> Jaxpr:
                     "Move it out of the checkpoint or while_loop, or use pure_callback."
                 )
             )
-        return equation._replace(params=map_subjaxprs(equation, without_effects))
+        return equation._replace(params=map_subjaxprs(equation.params, without_effects))
 
     needed = pruned(jaxpr, jaxpr.outvars, keep_effects=False).eqns
     return Jaxpr(jaxpr.invars, jaxpr.outvars, [silenced(e) if e.has_effects else e for e in needed])

@@ -5,13 +5,74 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
+from minijax.backends.cpu.disk_cache import DiskCache, cache_folder
 from minijax.backends.llvm.builder import Module, Shared
+from minijax.core.locks import fork_safe_lock
+from minijax.release import VERSION
 
 Made = TypeVar("Made")
+
+# What `MINIJAX_CPU` may name, with the features that this machine needs to run such code.
+_VERSION_3 = ("avx", "avx2", "fma", "bmi2")
+_VERSION_4 = (*_VERSION_3, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+NAMED_PROCESSORS = {
+    "x86-64": ("sse2",),
+    "x86-64-v2": ("sse4.2",),
+    "x86-64-v3": _VERSION_3,
+    "haswell": _VERSION_3,
+    "x86-64-v4": _VERSION_4,
+    "skylake-avx512": _VERSION_4,
+}
+
+# LLVM compiles one module at a time anyway. The same lock guards what is made on first use.
+_compiling = fork_safe_lock()
+
+
+def once(create: Callable[[], Made]) -> Callable[[], Made]:
+    """A function that makes its value on first use, once in all threads."""
+    cached = functools.cache(create)
+
+    @functools.cache
+    def get() -> Made:
+        with _compiling:
+            return cached()
+
+    return get
+
+
+@once
+def llvm() -> Any:
+    import llvmlite.binding  # slow to import, and eager code never needs it
+
+    llvmlite.binding.initialize_native_target()
+    llvmlite.binding.initialize_native_asmprinter()
+    return llvmlite.binding
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str  # in LLVM's form: "+avx2,-avx512f"
+
+
+def chosen_processor() -> Processor:
+    triple, host = llvm().get_process_triple(), llvm().get_host_cpu_features()
+    name = os.environ.get("MINIJAX_CPU") or "native"
+    if name == "native":
+        return Processor(triple, llvm().get_host_cpu_name(), host.flatten())
+    if name not in NAMED_PROCESSORS:
+        raise ValueError(
+            f"MINIJAX_CPU must be native or one of {list(NAMED_PROCESSORS)}, not {name!r}."
+        )
+    if missing := [feature for feature in NAMED_PROCESSORS[name] if not host.get(feature)]:
+        raise ValueError(
+            f"MINIJAX_CPU={name} needs {', '.join(missing)}, which this processor lacks."
+        )
+    return Processor(triple, name, ",".join(f"+{feature}" for feature in NAMED_PROCESSORS[name]))
 
 
 class Library:
@@ -25,29 +86,31 @@ class Library:
 
 
 class Target:
-    def __init__(self) -> None:
-        import llvmlite.binding as llvm  # slow to import, and eager code never needs it
-
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        self.llvm = llvm
-        features = llvm.get_host_cpu_features()
-        self.is_x86 = llvm.get_process_triple().startswith("x86_64")
-        self.vector_bytes = 64 if features.get("avx512f") else 32 if features.get("avx") else 16
+    def __init__(self, processor: Processor) -> None:
+        self.processor = processor
+        features = processor.features.split(",")
+        self.is_x86 = processor.triple.startswith("x86_64")
+        self.vector_bytes = 64 if "+avx512f" in features else 32 if "+avx" in features else 16
         self.vector_registers = 16 if self.is_x86 and self.vector_bytes < 64 else 32
-        options = {"cpu": llvm.get_host_cpu_name(), "features": features.flatten(), "opt": 2}
-        kind = llvm.Target.from_triple(llvm.get_process_triple())
-        self.machine = kind.create_target_machine(**options, reloc="pic", codemodel="small")
-        self.linker = llvm.create_lljit_compiler(self.machine, suppress_errors=True)
+        self.machine = (
+            llvm()
+            .Target.from_triple(processor.triple)
+            .create_target_machine(
+                cpu=processor.name,
+                features=processor.features,
+                opt=2,
+                reloc="pic",
+                codemodel="small",
+            )
+        )
+        compiler = VERSION, llvm().llvm_version_info, processor, Path(__file__).read_text()
+        self.cache = DiskCache(cache_folder(), repr(compiler))
         self.names = itertools.count()
         self.shared: dict[str, Library] = {}
-        self.lock = threading.RLock()
-        if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation half done
-            os.register_at_fork(
-                before=self.lock.acquire,
-                after_in_parent=self.lock.release,
-                after_in_child=self.lock.release,
-            )
+
+    @functools.cached_property
+    def linker(self) -> Any:
+        return llvm().create_lljit_compiler(self.machine, suppress_errors=True)
 
     def _shared_address(self, name: str, build: Shared) -> int:
         if name not in self.shared:
@@ -56,17 +119,21 @@ class Target:
             self.shared[name] = self.compile(module, [name])
         return self.shared[name].address(name)
 
-    def _parse(self, module: Module, to_registers: bool) -> Any:
-        parsed = self.llvm.parse_assembly(str(module))
-        parsed.triple, parsed.data_layout = self.machine.triple, str(self.machine.target_data)
-        parsed.verify()  # bad IR would take the process down
-        if to_registers:
-            # The IR is already vectorised and hoisted, so this is the only pass worth its time.
-            tuning = self.llvm.create_pipeline_tuning_options()
-            passes = self.llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.run(parsed, self.llvm.create_pass_builder(self.machine, tuning))
-        return parsed
+    def object_code(self, text: str, to_registers: bool) -> bytes:
+        # A context keeps every constant that it has seen, so each module has its own.
+        with llvm().create_context() as context, llvm().parse_assembly(text, context) as parsed:
+            parsed.triple, parsed.data_layout = self.processor.triple, str(self.machine.target_data)
+            parsed.verify()  # bad IR would take the process down
+            if to_registers:
+                # The IR is already vectorised and hoisted, so this is the only pass worth its time.
+                tuning = llvm().create_pipeline_tuning_options()
+                with (
+                    llvm().create_new_module_pass_manager() as passes,
+                    llvm().create_pass_builder(self.machine, tuning) as builder,
+                ):
+                    passes.add_sroa_pass()
+                    passes.run(parsed, builder)
+            return self.machine.emit_object(parsed)
 
     def compile(
         self,
@@ -76,12 +143,16 @@ class Target:
         to_registers: bool = False,
     ) -> Library:
         """`to_registers` turns small stack buffers into registers."""
-        with self.lock:
+        text = str(module)
+        key = self.cache.key(f"{to_registers}\n{text}")
+        with _compiling:
             shared = {
                 name: self._shared_address(name, build) for name, build in module.shared.items()
             }
-            code = self.machine.emit_object(self._parse(module, to_registers))
-            builder = self.llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            if (code := self.cache.load(key)) is None:
+                code = self.object_code(text, to_registers)
+                self.cache.save(key, code)
+            builder = llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
             for name, address in (shared | dict(imports or {})).items():
                 builder.import_symbol(name, address)
             for name in exports:
@@ -89,19 +160,4 @@ class Target:
             return Library(builder.link(self.linker, f"library{next(self.names)}"))
 
 
-_creating = threading.RLock()
-
-
-def once(create: Callable[[], Made]) -> Callable[[], Made]:
-    """A function that makes its value on first use, once in all threads."""
-    cached = functools.cache(create)
-
-    @functools.cache
-    def get() -> Made:
-        with _creating:
-            return cached()
-
-    return get
-
-
-target = once(Target)
+target = once(lambda: Target(chosen_processor()))

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from minijax import numpy as jnp
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike
-from minijax.core.trace import checked_at_result
 from minijax.nn import normalization
 from minijax.numpy.promotion import promote
 from minijax.primitives.elementwise import convert
+from minijax.primitives.expectations import checked_at_result
 from minijax.primitives.transcendental import logistic
 
 

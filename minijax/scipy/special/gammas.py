@@ -13,8 +13,8 @@ from minijax.composites.special import is_pole, lgamma
 from minijax.composites.special_series import STIRLING_FROM, bernoulli_number, stirling_remainder
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, as_array, concrete
-from minijax.core.trace import checked_at_result
 from minijax.numpy.promotion import operand
+from minijax.primitives.expectations import checked_at_result
 from minijax.scipy.special.elementary import inexact, strong
 
 

@@ -15,7 +15,7 @@ from minijax.core.array import Array, scalar
 from minijax.core.config import state
 from minijax.core.jaxpr import Atom, Jaxpr, Literal, pruned
 from minijax.core.source import entry_point, function_name, located
-from minijax.core.staging import stage
+from minijax.core.staging import FlatFunction, stage
 from minijax.core.trace import Axis, HigherOrderPrimitive
 from minijax.primitives.broadcasting import Tangent, or_zeros, zeros
 from minijax.primitives.elementwise import add, add_tangents, lt, sub
@@ -99,6 +99,19 @@ def scan_flat(
     body, closure = stage(lambda *args: step(*cut(args, len(carry))), avals, "scan")
     layout = Layout(length, reverse, len(closure), len(carry))
     return scan_p.bind(*closure, *carry, *xs, body=body, layout=layout)
+
+
+def scan_examples(
+    function: FlatFunction, size: int, operands: Sequence[Array], batched: Mask
+) -> list[Array]:
+    """What `vmap` of a flat function gives, computed one example after another."""
+    shared = chosen(operands, inverted(batched))
+    return scan_flat(
+        lambda _, rows: function(*merged(batched, rows, shared)),
+        [],
+        chosen(operands, batched),
+        size,
+    )
 
 
 def _spread(layout: Layout, mask: Mask, outputs: Callable[[Mask], Mask]) -> list[list[bool]]:

@@ -164,13 +164,23 @@ def _transpose(cotangents: Sequence[Tangent], *operands: Any, condition: Jaxpr, 
     return merged(mask, totals + flowing)
 
 
+def _batched_inputs(axis: Axis, batched: Mask, body: Jaxpr) -> tuple[list[bool], list[bool]]:
+    fixed, moving = cut(batched, _constant_count(body))
+    return fixed, carry_fixed_point(moving, lambda mask: batch_jaxpr(body, axis, fixed + mask)[1])
+
+
+def examples_diverge(axis: Axis, batched: Mask, condition: Jaxpr, body: Jaxpr) -> bool:
+    """Whether the examples of a batch can have different trip counts."""
+    fixed, moving = _batched_inputs(axis, batched, body)
+    return batch_jaxpr(condition, axis, fixed + moving)[1][0]
+
+
 def _batch(
     axis: Axis, operands: Sequence[Array], batched: Mask, *, condition: Jaxpr, body: Jaxpr
 ) -> Any:
     count = _constant_count(body)
-    fixed, moving = cut(batched, count)
-    moving = carry_fixed_point(moving, lambda mask: batch_jaxpr(body, axis, fixed + mask)[1])
-    diverges = batch_jaxpr(condition, axis, fixed + moving)[1][0]
+    fixed, moving = _batched_inputs(axis, batched, body)
+    diverges = examples_diverge(axis, batched, condition, body)
     moving = [True] * len(moving) if diverges else moving
     mask = fixed + moving
     operands = widen(axis, operands, batched, mask)

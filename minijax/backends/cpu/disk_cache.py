@@ -1,0 +1,104 @@
+"""Machine code on disk, so that a later process skips LLVM, the slower half of compiling.
+
+An entry is a checksum and an object file. Its key covers the LLVM IR, which is all that the program,
+its schedules and our compiler's source come to, and everything that turns that into code. Whatever
+goes wrong here costs a compilation and no more.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import threading
+from pathlib import Path
+
+LARGEST_CACHE = 2**28  # bytes
+WRITES_BETWEEN_SWEEPS = 256
+BLOCK = 4096  # what even a tiny file takes
+
+
+def cache_folder() -> Path | None:
+    """`MINIJAX_CACHE_DIR`, or else the user's cache folder. Set to "off" or to nothing, None."""
+    chosen = os.environ.get("MINIJAX_CACHE_DIR")
+    if chosen is None:
+        import platformdirs
+
+        return platformdirs.user_cache_path("minijax")
+    return None if chosen in ("", "off") else Path(chosen).expanduser().absolute()
+
+
+def _private_folder(parent: Path | None) -> Path | None:
+    """Entries are run as code, so nobody else may be able to write them."""
+    if parent is None:
+        return None
+    folder = parent / "code"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError:
+        return None
+    is_shared = hasattr(os, "geteuid") and (status.st_uid != os.geteuid() or status.st_mode & 0o022)
+    return None if is_shared else folder
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+class DiskCache:
+    def __init__(self, parent: Path | None, compiler: str) -> None:
+        """`compiler` describes all besides the IR that decides the code."""
+        self.folder = _private_folder(parent)
+        self.compiler = compiler
+
+    def key(self, text: str) -> str:
+        return hashlib.sha256(f"{self.compiler}\n{text}".encode()).hexdigest()
+
+    def load(self, key: str) -> bytes | None:
+        if self.folder is None:
+            return None
+        try:
+            entry = (self.folder / key).read_bytes()
+        except OSError:
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(self.folder / key)  # the entries used longest ago go first
+        return entry[32:] if entry[:32] == _checksum(key, entry[32:]) else None
+
+    def save(self, key: str, code: bytes) -> None:
+        if self.folder is None:
+            return
+        draft = self.folder / f"{key}.{os.getpid()}.{threading.get_ident()}"
+        try:
+            draft.write_bytes(_checksum(key, code) + code)
+            draft.replace(self.folder / key)
+        except OSError:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+        # A sweep reads the whole folder, so each process does few, at writes that its keys pick.
+        if (
+            int(key[:8], 16) % WRITES_BETWEEN_SWEEPS == 0
+            or len(code) > LARGEST_CACHE // WRITES_BETWEEN_SWEEPS
+        ):
+            self.sweep()
+
+    def entries(self) -> list[tuple[float, int, Path]]:
+        """The time of last use, the size and the path of each entry, oldest first."""
+        found = []
+        with contextlib.suppress(OSError):
+            for path in self.folder.iterdir() if self.folder else ():
+                with contextlib.suppress(OSError):
+                    status = path.stat()
+                    found.append((status.st_mtime, max(status.st_size, BLOCK), path))
+        return sorted(found)
+
+    def sweep(self) -> None:
+        entries = self.entries()
+        excess = sum(size for _, size, _ in entries) - LARGEST_CACHE * 3 // 4
+        for _, size, path in entries:
+            if excess <= 0:
+                break
+            with contextlib.suppress(OSError):
+                path.unlink()
+            excess -= size

@@ -1,0 +1,4 @@
+import os
+
+# Tests compile for themselves, and leave nothing in the user's cache.
+os.environ["MINIJAX_CACHE_DIR"] = "off"
