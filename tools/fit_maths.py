@@ -39,10 +39,10 @@ FITS = [
         "atanh(s) = s + s**3 / 3 + s**5 * P(s**2)",
         lambda z: (odd_tail(mp.atanh)(z) - mp.mpf(1) / 3) / z,
         (0, LOG_LIMIT),
-        (3, 9),
+        (0, 9),
     ),
     ("SIN", "sin(r) = r + r**3 * P(r**2)", odd_tail(mp.sin), (0, mp.mpf("1.59") ** 2), (5, 9)),
-    ("TAN", "tan(r) = r + r**3 * P(r**2)", odd_tail(mp.tan), (0, mp.mpf("0.795") ** 2), (7, 15)),
+    ("TAN", "tan(r) = r + r**3 * P(r**2)", odd_tail(mp.tan), (0, mp.mpf("0.795") ** 2), (0, 15)),
     ("ATAN", "atan(r) = r + r**3 * P(r**2)", odd_tail(mp.atan), (0, 1), (9, 21)),
     ("TANH", "tanh(x) = x + x**3 * P(x**2)", odd_tail(mp.tanh), (0, mp.mpf("0.625") ** 2), (5, 11)),
     (
@@ -64,7 +64,7 @@ FITS = [
         "erfc(x) = exp(-x**2) * (1 + P((x - 3) / (x + 3))) / (1 + 2 * x)",
         lambda t: scaled_erfc(t) - 1,
         (-1, mp.mpf("0.81")),
-        (11, 25),
+        (12, 25),
     ),
 ]
 

@@ -50,20 +50,36 @@ def _other_leg(x: Array) -> Array:
     return sqrt(mul(sub(1, x), add(1, x)))
 
 
+_SHIFT = 45 / 64  # a little over log(2), and exact to subtract from a large argument
+
+
+def _unshifted(t: Array) -> Array:
+    """exp(x) / 2 from exp(x - _SHIFT), which is finite whenever the result is."""
+    return add(t, mul(t, math.exp(_SHIFT) / 2 - 1))
+
+
 def _sinh(x: Array) -> Array:
     size = abs_(x)
     large = exp_nearly_overflows(size)
-    t = expm1(select(large, mul(size, 0.5), size))
+    t = expm1(select(large, sub(size, _SHIFT), size))
     moderate = mul(0.5, add(t, div(t, add(t, 1))))
-    return mul(sign(x), select(large, mul(mul(t, 0.5), t), moderate))
+    return mul(sign(x), select(large, _unshifted(t), moderate))
 
 
 def _cosh(x: Array) -> Array:
     size = abs_(x)
     large = exp_nearly_overflows(size)
-    t = exp(select(large, mul(size, 0.5), size))
-    half = mul(t, 0.5)
-    return select(large, mul(half, t), add(half, div(0.5, t)))
+    t = exp(select(large, sub(size, _SHIFT), size))
+    return select(large, _unshifted(t), add(mul(t, 0.5), div(0.5, t)))
+
+
+def _logistic(x: Array) -> Array:
+    """e / (1 + e) with e = exp(x) below zero, so that tiny results keep their digits."""
+    small = exp(neg(abs_(x)))
+    total = add(small, 1)
+    quotient = div(select(lt(x, 0), small, 1), total)
+    lost = sub(small, sub(total, 1))  # by rounding the sum; 3/4 stands for 1 / total
+    return sub(quotient, mul(quotient, mul(lost, 0.75)))
 
 
 def _log_of_twice_or_log1p(size: Array, otherwise: Array) -> Array:
@@ -89,10 +105,10 @@ def _atanh(x: Array) -> Array:
     return mul(mul(sign(x), 0.5), log1p(div(add(size, size), sub(1, size))))
 
 
-def _in_float32_or_wider(formula: Rule) -> Rule:
+def _computed_in(narrowest: dtypes.DType, formula: Rule) -> Rule:
     def decompose(x: Array) -> Array:
-        if dtypes.is_half(x.dtype):
-            return convert(formula(convert(x, dtypes.FLOAT32)), x.dtype)
+        if x.dtype.itemsize < narrowest.itemsize:
+            return convert(formula(convert(x, narrowest)), x.dtype)
         return formula(x)
 
     return decompose
@@ -101,7 +117,7 @@ def _in_float32_or_wider(formula: Rule) -> Rule:
 _FORMULAS: dict[Primitive, Rule] = {
     transcendental.rsqrt: lambda x: div(1, sqrt(x)),
     transcendental.cbrt: _cbrt,
-    transcendental.logistic: lambda x: div(1, add(1, exp(neg(x)))),
+    transcendental.logistic: _logistic,
     transcendental.asin: lambda x: atan2(x, _other_leg(x)),
     transcendental.acos: lambda x: atan2(_other_leg(x), x),
     transcendental.atan: lambda x: atan2(x, 1),
@@ -112,4 +128,6 @@ _FORMULAS: dict[Primitive, Rule] = {
     transcendental.atanh: _atanh,
 }
 for _primitive, _formula in _FORMULAS.items():
-    _primitive.decompose = _in_float32_or_wider(_formula)
+    # These two chain too many roundings to stay within 2 ULP in float32.
+    _delicate = _primitive in (transcendental.asin, transcendental.acosh)
+    _primitive.decompose = _computed_in(dtypes.FLOAT64 if _delicate else dtypes.FLOAT32, _formula)

@@ -347,7 +347,7 @@ def _convert_numpy(x: np.ndarray, *, dtype: DType, weak_type: bool) -> np.ndarra
         x = x.astype(np.float64)
         inside = np.where(x <= low, low, np.where(np.isnan(x), 0, x).astype(dtype))
         return np.where(x >= high, high, inside)
-    if x.dtype.kind == "V" or dtype.kind == "V":  # bfloat16 converts by way of float32
+    if x.dtype.kind == "V" or (dtype.kind == "V" and source != "f"):  # bfloat16, by way of float32
         x = x.astype(np.float32)
     return x.astype(dtype, copy=False)
 

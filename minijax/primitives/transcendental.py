@@ -68,7 +68,10 @@ def _one_minus_square(x: Array) -> Array:
 
 
 def _logistic_numpy(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-x))
+    if x.dtype.kind == "c":
+        return 1 / (1 + np.exp(-x))
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
 
 
 sqrt = _function("sqrt", np.sqrt, lambda x, y: div(0.5, y))

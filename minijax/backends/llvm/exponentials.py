@@ -192,9 +192,14 @@ def emit_tanh(b: Builder, x: Value) -> Value:
 
 
 def _erfc_of_positive(b: Builder, x: Value) -> Value:
-    x = _at_most(b, x, 28.0)
+    """Always in float64: the result rounds five times, which float32 has no room for."""
+    is_single, terms = x.dtype == FLOAT32, {64: for_dtype(coefficients.ERFC, x)}
+    x = _at_most(b, b.convert(x, FLOAT64), 11.0 if is_single else 28.0)
+    excess = polynomial(b, b.multiply_add(x / (x + 3), 2, -1), terms)
+    ratio = (excess + 1) / b.multiply_add(x, 2, 1)
+    if is_single:
+        return b.convert(_moderate_exp(b, -x * x) * ratio, FLOAT32)
     square, error = _exact_product(b, x, x)
-    ratio = (polynomial(b, (x - 3) / (x + 3), coefficients.ERFC) + 1) / b.multiply_add(x, 2, 1)
     return emit_exp(b, -square, -error) * ratio
 
 

@@ -21,7 +21,7 @@ def widen(b: Builder, x: Value) -> Value:
 
 
 def _round_to_odd(b: Builder, x: Value) -> Value:
-    """A float64 as a float32 that rounds to float16 as the float64 would."""
+    """A float64 as a float32 that rounds to 16 bits as the float64 would."""
     near = b.convert(x, FLOAT32)
     back = b.convert(near, FLOAT64)
     overshot = b.intrinsic("fabs", back) > b.intrinsic("fabs", x)
@@ -31,7 +31,7 @@ def _round_to_odd(b: Builder, x: Value) -> Value:
 
 def narrow(b: Builder, x: Value, dtype: DType) -> Value:
     """Round to the nearest, ties to even."""
-    x = _round_to_odd(b, x) if x.dtype == FLOAT64 and dtype == FLOAT16 else b.convert(x, FLOAT32)
+    x = _round_to_odd(b, x) if x.dtype == FLOAT64 else b.convert(x, FLOAT32)
     bits = b.bitcast(x, UINT32)
     if dtype == FLOAT16:
         size = bits & 0x7FFFFFFF

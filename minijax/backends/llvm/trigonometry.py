@@ -7,6 +7,7 @@ rarely taken branch calls a scalar routine that reduces with as many bits of 1/p
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 
 from minijax.backends.llvm import coefficients
@@ -53,7 +54,7 @@ def _reduce_large(b: Builder, x: Value, name: str) -> tuple[Value, Value]:
     b.module.table("inverse_pi", coefficients.INVERSE_PI_WORDS)
     first = b.element(b.symbol("inverse_pi"), UINT64, shift >> 6)
     words = [b.load(b.element(first, UINT64, n), UINT64) for n in range(4)]
-    window = [b.intrinsic("fshr", upper, lower, shift) for lower, upper in zip(words, words[1:])]
+    window = [b.intrinsic("fshr", upper, lower, shift) for lower, upper in itertools.pairwise(words)]
     middle = mantissa * window[1]
     low = middle + b.multiply_high(mantissa, window[0])
     high = (
@@ -118,9 +119,12 @@ def _periodic(name: str, b: Builder, x: Value) -> Value:
     return b.bitcast(b.bitcast(result, bits) ^ sign, x.dtype)
 
 
-emit_sin, emit_cos, emit_tan = (
-    functools.partial(_periodic, name) for name in ("sin", "cos", "tan")
-)
+emit_sin, emit_cos = functools.partial(_periodic, "sin"), functools.partial(_periodic, "cos")
+
+
+def emit_tan(b: Builder, x: Value) -> Value:
+    """In float64, since the reciprocal near a pole would take float32 beyond 2 ULP."""
+    return b.convert(_periodic("tan", b, b.convert(x, FLOAT64)), x.dtype)
 
 
 def emit_atan2(b: Builder, y: Value, x: Value) -> Value:
