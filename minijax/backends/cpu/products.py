@@ -12,7 +12,15 @@ from typing import NamedTuple
 
 from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, TaskBuilder, kernel_work
 from minijax.backends.cpu.loops import emit_nest
-from minijax.backends.cpu.microkernel import TILE_ROWS, multiply_blocks, panel_width, vector_lanes
+from minijax.backends.cpu.microkernel import (
+    LONGEST_LINE,
+    TILE_ROWS,
+    WIDEST_ROW,
+    block_strides,
+    multiply_blocks,
+    panel_width,
+    vector_lanes,
+)
 from minijax.backends.cpu.schedule import Tiling, tile
 from minijax.backends.cpu.scope import Scope
 from minijax.backends.cpu.threads import thread_count
@@ -107,12 +115,6 @@ def _flat(loops: Loops) -> Index:
     return offset_of(map(index_of, loops), dense_strides([variable.extent for variable in loops]))
 
 
-def _row_stride(elements: int, itemsize: int, multiple: int = 1) -> int:
-    """An odd number of cache lines, so that the rows of a block spread over all cache sets."""
-    lines = -(-(-(-elements // multiple) * multiple * itemsize) // 64)
-    return (lines | 1) * 64 // itemsize
-
-
 def product_task(module: Module, make: Expressions, product: Product) -> Task:
     ways = (
         Orientation(product.left, product.rows, product.right, product.columns),
@@ -127,9 +129,9 @@ def product_task(module: Module, make: Expressions, product: Product) -> Task:
 
     # The left block is packed in the direction in which it lies in memory.
     by_rows = _is_contiguous(way.left, summed) or not _is_contiguous(way.left, way.rows)
-    lines, along = (rows, depths) if by_rows else (depths, rows)
-    left_stride = _row_stride(along.block_size, dtype.itemsize)
-    stride = _row_stride(columns.block_size, dtype.itemsize, width)
+    lines, (left_stride, stride) = rows if by_rows else depths, block_strides(dtype)
+    assert max(rows.block_size, depths.block_size) <= LONGEST_LINE
+    assert columns.block_size * dtype.itemsize <= WIDEST_ROW
     sizes = lines.block_size * left_stride, depths.block_size * stride, rows.block_size * stride
     left, right, totals = blocks = [Buffer(ShapedArray((size,), dtype)) for size in sizes]
     task = TaskBuilder(module, product, {buffer: buffer.aval.nbytes for buffer in blocks})
@@ -153,18 +155,13 @@ def product_task(module: Module, make: Expressions, product: Product) -> Task:
                     *((down, deep) if by_rows else (deep, down)),
                     left_stride,
                 )
-                strides = (
-                    (left_stride, 1, stride, stride)
-                    if by_rows
-                    else (1, left_stride, stride, stride)
-                )
                 sizes = [extent_of(loops) for loops in (down, across, deep)]
                 multiply_blocks(
                     b,
                     dtype,
                     width,
+                    by_rows,
                     list(map(inner.address, blocks)),
-                    strides,
                     sizes,
                     each.index > 0,
                 )

@@ -459,11 +459,15 @@ class Builder:
         carried: Sequence[Value] = (),
         start: Value | int = 0,
         step: int = 1,
+        may_be_empty: bool = False,
     ) -> Iterator[Loop]:
-        """A loop over `range(start, stop, step)`, which must not be empty."""
+        """A loop over `range(start, stop, step)`, which is not empty unless it may be."""
         first = self.constant(start, INT64) if isinstance(start, int) else start
         before, top, after = self.block, self.new_block(), self.new_block()
-        self.jump(top)
+        if may_be_empty:
+            self.branch(first < stop, top, after)
+        else:
+            self.jump(top)
         self.start(top)
         place = len(self.lines)
         initial = [first, *carried]
@@ -471,9 +475,15 @@ class Builder:
         loop = Loop(current[0], current[1:])
         yield loop
         following = [loop.index + step, *loop.values]
-        for line, (name, old, new) in enumerate(zip(current, initial, following), place):
-            self.lines[line] += (
-                f"phi {name.type} [{old.text}, %{before}], [{new.text}, %{self.block}]"
-            )
+        merges = [
+            f"phi {old.type} [{old.text}, %{before}], [{new.text}, %{self.block}]"
+            for old, new in zip(initial, following)
+        ]
+        for line, merge in enumerate(merges, place):
+            self.lines[line] += merge
         self.branch(following[0] < stop, top, after)
         self.start(after)
+        if may_be_empty:
+            loop.values = [
+                self.emit(merge, x.dtype, x.lanes) for merge, x in zip(merges[1:], carried)
+            ]

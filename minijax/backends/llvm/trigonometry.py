@@ -54,7 +54,9 @@ def _reduce_large(b: Builder, x: Value, name: str) -> tuple[Value, Value]:
     b.module.table("inverse_pi", coefficients.INVERSE_PI_WORDS)
     first = b.element(b.symbol("inverse_pi"), UINT64, shift >> 6)
     words = [b.load(b.element(first, UINT64, n), UINT64) for n in range(4)]
-    window = [b.intrinsic("fshr", upper, lower, shift) for lower, upper in itertools.pairwise(words)]
+    window = [
+        b.intrinsic("fshr", upper, lower, shift) for lower, upper in itertools.pairwise(words)
+    ]
     middle = mantissa * window[1]
     low = middle + b.multiply_high(mantissa, window[0])
     high = (
