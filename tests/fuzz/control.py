@@ -1,0 +1,108 @@
+"""Loops and branches, whose bodies are random operations again."""
+
+import contextlib
+
+from tests.fuzz.operations import OPERATIONS, operation
+from tests.fuzz.writer import DATA_BOUND, Function, Unsuitable, require
+
+DEEPEST = 2
+CARRY_BOUND = 30
+
+
+def write(w, operations):
+    for each in operations:
+        with contextlib.suppress(Unsuitable):
+            each(w)
+
+
+def _tuple(values):
+    return f"({''.join(f'{value}, ' for value in values)})"
+
+
+def _copies(w, values):
+    return [w.new_value(x.shape, x.dtype, CARRY_BOUND) for x in values]
+
+
+def _operands(w):
+    """Often two of them have one type, so that they can change places."""
+    require(w.depth < DEEPEST)
+    values = [w.pick() for _ in range(w.between(1, 2))]
+    values += [w.like(values[0].shape, values[0].dtype) for _ in range(w.choice(0, 0, 1, 2))]
+    return [w.within(x, CARRY_BOUND) for x in values]
+
+
+def _successor(w, x, carried, counter):
+    """The next value of a carry: another carry, an update of itself, or anything of its type."""
+    way = w.choice("swap", "row", "row", "add", "add", "move", "any", "any")
+    if way == "swap":
+        return w.choice(*(y for y in carried if (y.shape, y.dtype) == (x.shape, x.dtype)))
+    if way == "row" and x.ndim and x.size:
+        axis = w.axis(x)
+        before, row = ":, " * axis, x.shape[:axis] + x.shape[axis + 1 :]
+        new = w.like(row, x.dtype)
+        if x.kind != "b" and w.chance(0.6):
+            new = w.emit(f"{new} + {x}[{before}{counter} - 1]", new.bound + DATA_BOUND)
+        return w.emit(f"{x}.at[{before}{counter}].set({w.within(new, CARRY_BOUND)})")
+    if way == "move" and x.ndim:
+        moved = w.choice("jnp.flip({0})", "jnp.roll({0}, 1, -1)", "{0}.T.reshape({0}.shape)")
+        x = w.emit(moved.format(x))
+    y = w.like(x.shape, x.dtype, 0.05)
+    if way != "any":
+        y = w.emit(f"{x} {'^' if x.kind == 'b' else '+'} {y}", x.bound + y.bound)
+    return w.within(y, 2 * CARRY_BOUND)
+
+
+def _body(w, carried, counter):
+    write(w, w.random.choices(OPERATIONS, k=w.between(0, 4)))
+    return [_successor(w, x, carried, counter) for x in carried]
+
+
+@operation(2)
+def scan(w):
+    initial = _operands(w)
+    rows = w.pick(rank=1)
+    if not 1 <= rows.shape[0] <= 7:
+        rows = w.like((w.between(1, 4), *rows.shape[1:]), rows.dtype)
+    carried, counter = _copies(w, initial), w.new_value((), "int32")
+    row = w.new_value(rows.shape[1:], rows.dtype, rows.bound)
+    with w.inside([counter, *carried, row]) as statements:
+        following, kept = _body(w, carried, counter), w.pick()
+    require(kept.size * rows.shape[0] <= 4 * w.largest)
+    parameters = str([*carried, counter, row])[1:-1]
+    body = Function(f"body_{counter}", parameters, statements, f"{_tuple(following)}, {kept}")
+    options = f"reverse={w.chance(0.3)}, unroll={w.choice(1, 1, 1, 2)}"
+    w.add(
+        [*_copies(w, initial), w.new_value((rows.shape[0], *kept.shape), kept.dtype, kept.bound)],
+        f"(lambda last, ys: (*last, ys))(*lax.scan(lambda c, x: {body.name}(*c, *x), "
+        f"{_tuple(initial)}, (jnp.arange({rows.shape[0]}, dtype='int32'), {rows}), {options}))",
+        (body,),
+    )
+
+
+@operation(2)
+def while_loop(w):
+    require(not w.differentiated)
+    initial, limit = _operands(w), w.like((), "int32")
+    carried, counter = _copies(w, initial), w.new_value((), "int32")
+    with w.inside([counter, *carried]) as statements:
+        results = _tuple([f"{counter} + 1", *_body(w, carried, counter)])
+    body = Function(f"body_{counter}", str([counter, *carried])[1:-1], statements, results)
+    w.add(
+        _copies(w, initial),
+        f"lax.while_loop(lambda c: c[0] < {w.choice(2, 3, f'{limit} % 4')}, "
+        f"lambda c: {body.name}(*c), {_tuple(['jnp.int32(0)', *initial])})[1:]",
+        (body,),
+    )
+
+
+@operation(2)
+def switch(w):
+    operands, index, branches = _operands(w), w.like((), "int32"), []
+    for _ in range(w.choice(2, 2, 3)):
+        given = _copies(w, operands)
+        with w.inside(given) as statements:
+            results = _tuple(_body(w, given, index))
+        branches.append(Function(f"case_{given[0]}", str(given)[1:-1], statements, results))
+    names = ", ".join(branch.name for branch in branches)
+    call = f"switch({index}, [{names}]" if branches[2:] else f"cond({index} > 0, {names}"
+    w.add(_copies(w, operands), f"lax.{call}, *{_tuple(operands)})", tuple(branches))

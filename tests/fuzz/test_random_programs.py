@@ -1,0 +1,108 @@
+"""A seeded slice of the random programs, and faults planted to show that they find some."""
+
+import subprocess
+import sys
+
+import pytest
+
+from minijax.backends.cpu import loops
+from minijax.lowering.fusion import buffers
+from minijax.lowering.fusion.index import Index
+from tests.fuzz.checking import AGREES, EXCUSED, MISMATCH, check, for_each_program, report, shrink
+from tests.fuzz.programs import Program
+from tests.fuzz.writer import Statement, Value
+
+
+@pytest.mark.parametrize(("seed", "check_accesses"), [(0, True), (1, True), (2, True), (3, False)])
+def test_compiled_programs_agree_with_eager(seed, check_accesses):
+    excused = []
+
+    def visit(program):
+        outcome = check(program, check_accesses)
+        if outcome.failed:
+            pytest.fail(report(program, check_accesses), pytrace=False)
+        excused.append(outcome.kind == EXCUSED)
+
+    for_each_program(70, seed, visit)
+    assert sum(excused) <= 2
+
+
+def drop_a_division_too_soon(monkeypatch):
+    """`(n*q + r) // n` is q only if r < n."""
+    divide = Index.__floordiv__
+
+    def faulty(index, divisor):
+        whole, rest = index._divided(divisor)
+        return whole if rest.high < 2 * divisor else divide(index, divisor)
+
+    monkeypatch.setattr(Index, "__floordiv__", faulty)
+
+
+def overwrite_what_is_still_read(monkeypatch):
+    monkeypatch.setattr(buffers, "_may_overwrite", lambda *_: True)
+
+
+def fill_tails_with_zeros(monkeypatch):
+    monkeypatch.setattr(loops, "_identity", lambda scope, s: scope.b.constant(0, s.value.dtype))
+
+
+def leave_out_clamps(monkeypatch):
+    """A pad then reads beyond its operand, but discards what it read: only a guard can tell."""
+    monkeypatch.setattr(Index, "clamp", lambda index, low, high: index)
+
+
+def overlap_temporaries(monkeypatch):
+    take = buffers._Arena.take
+    monkeypatch.setattr(buffers._Arena, "take", lambda arena, size: take(arena, size) // 128 * 64)
+
+
+def first_failure(kind):
+    found = []
+
+    def visit(program):
+        if check(program).kind == kind:
+            found.append(program)
+        return bool(found)
+
+    for_each_program(1000, 0, visit)
+    assert found, "the fault went unnoticed"
+    return found[0]
+
+
+@pytest.mark.parametrize(
+    ("plant", "kind"),
+    [
+        (drop_a_division_too_soon, MISMATCH),
+        (overwrite_what_is_still_read, MISMATCH),
+        (fill_tails_with_zeros, MISMATCH),
+        (leave_out_clamps, "StrayAccess"),
+        (overlap_temporaries, MISMATCH),
+    ],
+)
+def test_a_planted_fault_is_caught(plant, kind):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        plant(monkeypatch)
+        program = first_failure(kind)
+    assert check(program).kind == AGREES
+
+
+def test_a_failure_shrinks_to_a_short_script():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        fill_tails_with_zeros(monkeypatch)
+        program = shrink(first_failure(MISMATCH))
+        assert check(program).kind == MISMATCH
+        with pytest.raises(AssertionError, match="differs"):
+            exec(repr(program), {"__name__": "__main__"})
+    assert program.source().count("\n    v") <= 4
+    subprocess.run([sys.executable, "-c", repr(program)], check=True)
+
+
+def test_only_rounding_excuses_a_difference(monkeypatch):
+    def program(expression):
+        x, y = Value("v0", (200,), "float32"), Value("v1", (200,), "float32")
+        statements, values = [Statement([y], expression)], {"v0": x, "v1": y}
+        return Program(statements, values, ("v1",), frozenset(["v0"]), (), 0, False, False, False)
+
+    assert check(program("(v0 / 3) * 3 - v0")).kind == EXCUSED
+    fill_tails_with_zeros(monkeypatch)
+    assert check(program("(v0 * 3 - 20).max()")).kind == MISMATCH
