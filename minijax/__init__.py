@@ -47,7 +47,7 @@ from minijax.release import VERSION as __version__
 from minijax.transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from minijax.transforms.callbacks import pure_callback
 from minijax.transforms.checked import checked
-from minijax.transforms.custom_derivatives import custom_jvp, custom_vjp
+from minijax.transforms.custom_derivatives import custom_gradient, custom_jvp, custom_vjp
 from minijax.transforms.implicit import closure_convert
 from minijax.transforms.inspection import (
     disable_jit,
@@ -108,6 +108,7 @@ __all__ = [
     "core",
     "custom_batching",
     "custom_derivatives",
+    "custom_gradient",
     "custom_jvp",
     "custom_vjp",
     "debug",

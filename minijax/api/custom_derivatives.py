@@ -1,6 +1,21 @@
 """Functions with derivative rules of their own."""
 
-from minijax.transforms.custom_derivatives import custom_jvp, custom_vjp
+from minijax.transforms.custom_derivatives import (
+    CustomVJPPrimal,
+    SymbolicZero,
+    custom_gradient,
+    custom_jvp,
+    custom_vjp,
+    custom_vjp_primal_tree_values,
+)
 from minijax.transforms.implicit import closure_convert
 
-__all__ = ["closure_convert", "custom_jvp", "custom_vjp"]
+__all__ = [
+    "CustomVJPPrimal",
+    "SymbolicZero",
+    "closure_convert",
+    "custom_gradient",
+    "custom_jvp",
+    "custom_vjp",
+    "custom_vjp_primal_tree_values",
+]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import numpy as np
 
 from minijax.core import dtypes
-from minijax.core.abstract import Shape, ShapedArray, ShapeDtypeStruct
+from minijax.core.abstract import Shape, ShapedArray
 from minijax.core.devices import CPU, Device, quietly
 from minijax.core.dtypes import DType
 from minijax.core.errors import TracerBoolConversionError, TracerIntegerConversionError
@@ -224,7 +224,7 @@ def as_array(value: Any, *, copy: bool = True) -> Array:
         return from_numpy(quietly(np.array, value, dtype, copy=copy or None))
     if hasattr(value, "__jax_array__"):
         return as_array(value.__jax_array__())
-    for python_type in (int, float, complex):
+    for python_type in dtypes.PYTHON_KINDS:
         if isinstance(value, python_type):
             return as_array(python_type(value))
     raise TypeError(
@@ -234,11 +234,13 @@ def as_array(value: Any, *, copy: bool = True) -> Array:
 
 
 def abstract_value(value: Any) -> ShapedArray:
-    """The type of an array, a number or a `ShapeDtypeStruct`."""
+    """The type of an array, a number, or anything with a `shape` and a `dtype`."""
     if isinstance(value, ShapedArray):
         return value
-    if isinstance(value, ShapeDtypeStruct):
-        return ShapedArray(value.shape, dtypes.canonicalize(value.dtype), value.weak_type)
+    is_array = isinstance(value, Array | np.ndarray | np.generic)
+    if not is_array and hasattr(value, "shape") and hasattr(value, "dtype"):
+        weak_type = getattr(value, "weak_type", False)
+        return ShapedArray(value.shape, dtypes.canonicalize(value.dtype), weak_type)
     return as_array(value, copy=False).aval
 
 

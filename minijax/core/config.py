@@ -1,6 +1,7 @@
 """Settings, and the state of the current thread.
 
-All settings form one immutable value, `state.settings`, which is part of every trace cache's key.
+The settings form one immutable value, `state.settings`, which is part of every trace cache's key.
+Those that change only messages are apart, in `state.reporting`, so that they cause no compilation.
 `config.update` changes them for the process; `override` changes them for one thread and one block:
 
     with override(enable_x64=True):
@@ -26,14 +27,17 @@ class Settings(NamedTuple):
     debug_nans: bool = False
     debug_infs: bool = False
     disable_jit: bool = False
-    log_compiles: bool = False
     numpy_dtype_promotion: str = "standard"
     numpy_rank_promotion: str = "allow"
-    traceback_filtering: str = "auto"
     # Not options: the named axes in scope with their sizes, `ensure_compile_time_eval`, `checked`.
     axes: tuple[tuple[Hashable, int], ...] = ()
     evaluate_constants: bool = False
     checks: bool = False
+
+
+class Reporting(NamedTuple):
+    log_compiles: bool = False
+    traceback_filtering: str = "auto"
 
 
 class ThreadState(threading.local):
@@ -41,6 +45,7 @@ class ThreadState(threading.local):
 
     trace: Trace
     settings = Settings()
+    reporting = Reporting()
     overrides: dict[str, Any] = {}  # noqa: RUF012 (replaced, never changed)
     source: Source | None = None  # set while a jaxpr is replayed, so that equations keep their line
     scope: tuple[str, ...] = ()
@@ -48,7 +53,11 @@ class ThreadState(threading.local):
 
 state = ThreadState()
 
-OPTIONS = Settings._fields[: Settings._fields.index("axes")]
+# Each setting with the attribute of `state` that holds it.
+_GROUPS = dict.fromkeys(Settings._fields, "settings") | dict.fromkeys(
+    Reporting._fields, "reporting"
+)
+OPTIONS = Settings._fields[: Settings._fields.index("axes")] + Reporting._fields
 CHOICES = {
     "numpy_dtype_promotion": ("standard", "strict"),
     "numpy_rank_promotion": ("allow", "warn", "raise"),
@@ -58,6 +67,8 @@ CHOICES = {
 INERT_OPTIONS: dict[str, Any] = {
     "check_tracer_leaks": False,
     "compilation_cache_dir": None,
+    "cpu_enable_async_dispatch": True,
+    "debug_key_reuse": False,
     "default_device": None,
     "default_matmul_precision": None,
     "enable_checks": False,
@@ -73,9 +84,12 @@ FIXED_OPTIONS = {"default_prng_impl": "threefry2x32", "threefry_partitionable": 
 
 
 @functools.lru_cache(maxsize=256)
-def _interned(settings: Settings) -> Settings:
+def _interned(settings: Settings | Reporting) -> Any:
     """Equal settings are one object, so the fast path of `jit` compares them by identity."""
     return settings
+
+
+ThreadState.settings = _interned(Settings())
 
 
 def _validated(name: str, value: Any) -> Any:
@@ -91,10 +105,11 @@ def _validated(name: str, value: Any) -> Any:
 
 def _apply_overrides(overrides: dict[str, Any]) -> None:
     state.overrides = overrides
-    if overrides:
-        state.settings = _interned(ThreadState.settings._replace(**overrides))
-    else:
-        vars(state).pop("settings", None)
+    for group in ("settings", "reporting"):
+        if changes := {name: value for name, value in overrides.items() if _GROUPS[name] == group}:
+            setattr(state, group, _interned(getattr(ThreadState, group)._replace(**changes)))
+        else:
+            vars(state).pop(group, None)
 
 
 @contextlib.contextmanager
@@ -116,8 +131,9 @@ class Config:
         self.read(name)
         option = name.removeprefix("jax_")
         if option in OPTIONS:
-            changed = ThreadState.settings._replace(**{option: _validated(option, val)})
-            ThreadState.settings = _interned(changed)
+            group = _GROUPS[option]
+            changed = getattr(ThreadState, group)._replace(**{option: _validated(option, val)})
+            setattr(ThreadState, group, _interned(changed))
             _apply_overrides(state.overrides)
         elif option in INERT_OPTIONS:
             INERT_OPTIONS[option] = val
@@ -133,7 +149,7 @@ class Config:
 
     @property
     def values(self) -> dict[str, Any]:
-        options = {name: getattr(state.settings, name) for name in OPTIONS}
+        options = {name: getattr(getattr(state, _GROUPS[name]), name) for name in OPTIONS}
         return {f"jax_{k}": v for k, v in (options | INERT_OPTIONS | FIXED_OPTIONS).items()}
 
     @property

@@ -10,13 +10,13 @@ integer. A Python number is *weakly* typed: it takes the width of the array that
 from __future__ import annotations
 
 import functools
-import warnings
 from typing import Any
 
 import numpy as np
 
 from minijax.core.config import state
-from minijax.core.errors import TypePromotionError
+from minijax.core.errors import OpaqueDTypeError, TypePromotionError
+from minijax.core.source import warn
 
 DType = Any  # a NumPy dtype or KEY
 DTypeLike = Any
@@ -31,7 +31,7 @@ class prng_key(extended):
 
 
 class KeyDType:
-    """A threefry key: two 32-bit words, stored as one 64-bit element, first word in the low half."""
+    """A threefry key: two 32-bit words, stored as one of 64 bits, first word in the low half."""
 
     name = "key<fry>"
     type = prng_key
@@ -108,10 +108,9 @@ def requested(dtype: DTypeLike, operation: str) -> DType:
     kind(result)
     is_python_type = isinstance(dtype, type) and dtype in PYTHON_KINDS
     if not is_python_type and result != as_dtype(dtype):
-        warnings.warn(
+        warn(
             f"Explicitly requested dtype {as_dtype(dtype)} in {operation} is truncated to "
-            f"{result}. Set jax_enable_x64 or JAX_ENABLE_X64=1 for 64-bit types.",
-            stacklevel=3,
+            f"{result}. Set jax_enable_x64 or JAX_ENABLE_X64=1 for 64-bit types."
         )
     return result
 
@@ -203,6 +202,12 @@ _SUCCESSORS = {
 }
 
 
+_OPAQUE_CURES = {
+    "k": "A key is not a number: derive new keys with random.split or random.fold_in.",
+    "0": "float0 is the derivative by an integer, and has no value: leave it out of the update.",
+}
+
+
 @functools.cache
 def _at_or_above(node: str) -> frozenset[str]:
     return frozenset({node}).union(*map(_at_or_above, _SUCCESSORS[node]))
@@ -216,9 +221,13 @@ def _node(dtype: DType, weak: bool) -> str:
 def _join(types: frozenset[tuple[DType, bool]], strict: bool) -> tuple[DType, bool]:
     if len(types) == 1:
         return next(iter(types))
-    names = " and ".join(sorted({str(dtype) for dtype, _ in types}))
-    if any(kind(dtype) in "k0" for dtype, _ in types):
-        raise TypePromotionError(f"The dtypes {names} have no common dtype.")
+    names = " and ".join(
+        sorted({"float0" if dtype == float0 else str(dtype) for dtype, _ in types})
+    )
+    kinds = {kind(dtype) for dtype, _ in types}
+    for letter, cure in _OPAQUE_CURES.items():
+        if letter in kinds:
+            raise OpaqueDTypeError(f"The dtypes {names} have no common dtype. {cure}")
     nodes = {_node(dtype, weak) for dtype, weak in types}
     common = frozenset.intersection(*map(_at_or_above, nodes))
     least = next(node for node in common if _at_or_above(node) == common)

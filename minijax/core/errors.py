@@ -43,3 +43,7 @@ class JaxRuntimeError(RuntimeError):
 
 class TypePromotionError(ValueError):
     """Two dtypes have no common dtype."""
+
+
+class OpaqueDTypeError(TypePromotionError, TypeError):
+    """A key or a float0 met a number. JAX raises TypeError for some functions, else ValueError."""

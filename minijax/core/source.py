@@ -10,6 +10,7 @@ import contextlib
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple, TypeVar, cast
@@ -56,6 +57,14 @@ def located(message: str) -> str:
     return f"{message}\nThis happened at {state.source or user_source()}."
 
 
+def warn(message: str) -> None:
+    """Issue a `UserWarning` that points at the user's line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_code.co_filename.startswith(LIBRARY_FOLDER) and frame.f_back:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
 def function_name(function: Any) -> str:
     while isinstance(function, functools.partial):
         function = function.func
@@ -64,7 +73,7 @@ def function_name(function: Any) -> str:
 
 def hide_library_frames(error: BaseException) -> None:
     """Leave only the user's frames in a traceback, unless `jax_traceback_filtering` is off."""
-    if state.settings.traceback_filtering == "off":
+    if state.reporting.traceback_filtering == "off":
         return
     kept = []
     entry = error.__traceback__
@@ -104,6 +113,6 @@ def transformed(original: Callable[..., Any]) -> Callable[[Function], Function]:
 
 
 def generated_function(text: str, name: str, names: dict[str, Any]) -> Callable[..., Any]:
-    """The function that `text` defines, with `names` as its globals. Its frames are the library's."""
+    """The function that `text` defines, with `names` as globals. Its frames are the library's."""
     exec(compile(text, f"{LIBRARY_FOLDER}<generated>", "exec"), names)
     return names.pop(name)  # leaves no reference cycle

@@ -18,6 +18,12 @@ from minijax.core.source import user_source
 from minijax.core.trace import EAGER, Params, Primitive, Trace, Tracer, escaped, under
 
 FlatFunction = Callable[..., Sequence[Array]]
+# How to keep an argument out of a trace. Loops and branches have no way.
+_STATIC_OPTIONS = {
+    "jit": "static_argnames",
+    "checkpoint": "static_argnums",
+    "make_jaxpr": "static_argnums",
+}
 
 
 class StagedTracer(Tracer):
@@ -36,15 +42,19 @@ class StagedTracer(Tracer):
         names = [name for name, var in zip(owner.input_names(), owner.inputs) if var in used]
         computed = f"was computed at {equations[-1].source}" if equations else ""
         if not names:
+            for value, var in owner.captured.values():
+                if var in used and isinstance(value, Tracer):
+                    return f"It comes from a value that {value.owner.name} traces. {value.origin()}"
             return (
                 f"It {computed or 'is an input'}. Every jax.numpy operation is traced here, even "
                 "on constants: use Python or NumPy for shapes and other static values."
             )
         listed = ", ".join(f"`{name}`" for name in names[:5])
+        option = _STATIC_OPTIONS.get(owner.name.partition("(")[0])
         return (
             f"It depends on the argument{'s' * (len(names) > 1)} {listed}"
             f"{' and ' + computed if computed else ''}.\n"
-            f"Use lax.cond or jnp.where, or pass {listed} in static_argnames."
+            f"Use lax.cond or jnp.where{f', or pass {listed} in {option}' if option else ''}."
         )
 
 

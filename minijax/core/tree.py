@@ -177,6 +177,15 @@ class PyTreeDef:
         """How to reach each leaf, as text for error messages."""
         return [keystr(path) for path, node in zip(self._node_paths(), self.nodes) if node is None]
 
+    def first_difference(self, other: PyTreeDef) -> tuple[str, int, list[str | None]]:
+        """Where two unequal structures part: the path, the number of leaves before it, and a
+        description of what each has there, which is None for a leaf."""
+        pairs = enumerate(zip(self.nodes, other.nodes))
+        position, nodes = next(each for each in pairs if each[1][0] != each[1][1])
+        before = sum(node is None for node in self.nodes[:position])
+        found = [_describe(node) if node else None for node in nodes]
+        return keystr(self._node_paths()[position]), before, found
+
     def children(self) -> list[PyTreeDef]:
         children, start, missing = [], 1, 1
         for end, node in enumerate(self.nodes[1:], 2):

@@ -84,7 +84,7 @@ def register_dataclass(
     By default the static fields are those declared with `field(metadata={"static": True})`.
     """
     is_dataclass = dataclasses.is_dataclass(nodetype)
-    fields = dataclasses.fields(nodetype) if is_dataclass else ()  # type: ignore[arg-type]
+    fields = dataclasses.fields(nodetype) if is_dataclass else ()
     fields = tuple(field for field in fields if field.init and field.name not in drop_fields)
     if data_fields is None and meta_fields is None and is_dataclass:
         meta_fields = [field.name for field in fields if field.metadata.get("static")]
@@ -128,6 +128,9 @@ class _Opaque:
 
     def __hash__(self) -> int:
         return hash(self.function)
+
+    def __repr__(self) -> str:
+        return repr(self.function)
 
 
 class Partial(functools.partial[Any]):

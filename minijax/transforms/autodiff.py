@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,15 +16,15 @@ from minijax.core.tree_nodes import Partial
 from minijax.primitives.broadcasting import or_zeros, zeros
 from minijax.transforms.flattening import (
     Flattened,
+    WithOthersFixed,
+    argument_names,
     as_positions,
     avals_of,
     chosen,
     flatten_arrays,
     flatten_call,
     merged,
-    positional_names,
     resolve_positions,
-    with_others_fixed,
 )
 from minijax.transforms.jvp import jvp_flat
 from minijax.transforms.partial_eval import linearize_flat
@@ -41,7 +40,10 @@ def _checked_tangents(
         message = f"The {what} must have the tree structure {structure}, but it has {found}."
         raise TypeError(located(message))
     for position, (tangent, aval) in enumerate(zip(tangents, avals)):
-        if not tangent.aval.matches(expected := aval.to_tangent_aval()):
+        expected = aval.to_tangent_aval()
+        if what == "cotangent" and expected.kind == "0" and tangent.shape == aval.shape:
+            continue  # it is never read, so `ones_like(result)` will do
+        if not tangent.aval.matches(expected):
             error = ValueError if what == "cotangent" or tangent.shape != aval.shape else TypeError
             raise error(
                 located(
@@ -56,11 +58,11 @@ class _WithoutAux:
     """Sets aside the second of a function's two results, which may hold anything."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+        self.__wrapped__ = function
         self.__name__ = function_name(function)
 
     def __call__(self, *args: Any) -> Any:
-        pair = self.function(*args)
+        pair = self.__wrapped__(*args)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             message = f"With has_aux=True, {self.__name__} must return a pair, not {pair!r:.80}."
             raise TypeError(located(message))
@@ -186,12 +188,8 @@ def choose_arguments(
     positions = resolve_positions(as_positions(argnums), len(args), "argnums")
     if len(set(positions)) < len(positions):
         raise ValueError(located(f"argnums={argnums} names an argument twice."))
-
-    def names() -> list[str]:
-        all_names = positional_names(fun, len(args))
-        return [all_names[i] + path for i in positions for path in flatten(args[i])[1].leaf_paths()]
-
-    return with_others_fixed(fun, args, positions, kwargs), [args[i] for i in positions], names
+    partial, free = WithOthersFixed(fun, args, positions, kwargs), [args[i] for i in positions]
+    return partial, free, lambda: argument_names(partial, flatten((free, {}))[1])
 
 
 def check_dtypes(
@@ -212,7 +210,10 @@ def check_reverse_dtypes(
     holomorphic: bool,
     allow_int: bool,
 ) -> None:
-    results = functools.partial(list, ["the result"] * len(outputs))
+
+    def results() -> list[str]:
+        return ["the result"] * len(outputs)
+
     if holomorphic:
         need = f"{kind} with holomorphic=True requires complex inputs and outputs"
         check_dtypes(inputs, "c", need, names)

@@ -73,8 +73,9 @@ def _call(
         as_array(value if isinstance(value, Array) else np.asarray(value)) for value in returned
     ]
     if len(arrays) != len(results) or not all(x.aval.matches(a) for x, a in zip(arrays, results)):
+        found = ", ".join(str(x.aval) for x in arrays)
         raise JaxRuntimeError(
-            f"The callback {function_name(callback)} returned [{', '.join(str(x.aval) for x in arrays)}], "
+            f"The callback {function_name(callback)} returned [{found}], "
             f"but its result was declared as [{', '.join(map(str, results))}]."
         )
     return [ConcreteArray(aval, x.known_value()) for x, aval in zip(arrays, results)]
@@ -113,8 +114,14 @@ def _bind(
     flat, operands = flatten_call(callback, args, kwargs)
     shapes, out_tree = flatten(result_shapes)
 
+    is_key = [operand.aval.kind == "k" for operand in operands]
+
     def call(*leaves: Array) -> Any:
-        positional, named = flat.in_tree.unflatten(leaves)
+        # Compiled code holds a key as an integer.
+        positional, named = flat.in_tree.unflatten(
+            ConcreteArray(x.aval.update(dtype=dtypes.KEY), x.known_value()) if key else x
+            for x, key in zip(leaves, is_key)
+        )
         result = callback(*positional, **named)
         return result if shapes else None
 
@@ -134,7 +141,7 @@ def pure_callback(
     vmap_method: str | None = None,
     **kwargs: Any,
 ) -> Any:
-    """`callback(*args, **kwargs)`, a Python function without effects, whose result has these types."""
+    """`callback(*args, **kwargs)`, a Python function without effects and with this result."""
     if vmap_method is not None and vmap_method not in VMAP_METHODS:
         raise ValueError(f"vmap_method must be one of {VMAP_METHODS}, not {vmap_method!r}.")
     return _bind(pure_callback_p, callback, result_shape_dtypes, args, kwargs, vmap_method)
@@ -158,7 +165,7 @@ def io_callback(
 def debug_callback(
     callback: Rule, *args: Any, ordered: bool = False, partitioned: bool = False, **kwargs: Any
 ) -> None:
-    """Call `callback(*args, **kwargs)` when the program runs. Leaves that are not arrays pass through."""
+    """Call `callback(*args, **kwargs)` when the program runs. Non-arrays pass through."""
     if not callable(callback):
         raise TypeError(located(f"debug.callback takes a function first, not {callback!r:.80}."))
     leaves, structure = flatten((args, kwargs))

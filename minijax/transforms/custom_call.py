@@ -133,7 +133,9 @@ custom_call_p: HigherOrderPrimitive = HigherOrderPrimitive(
 
 
 # The operands of `custom_linear` are `residuals` residuals, then tangents.
-# `backward(*residuals, *cotangents)` gives the cotangent of each tangent.
+# `backward(*residuals, *cotangents)` gives the cotangent of each tangent. While it is a Python
+# function, a zero cotangent is None. With `symbolic_zeros` it stays one for as long as it can,
+# since which cotangents are zero is known only when it is transposed.
 
 
 def _no_forward_mode(*_: Any, name: str, **__: Any) -> NoReturn:
@@ -146,7 +148,7 @@ def _no_forward_mode(*_: Any, name: str, **__: Any) -> NoReturn:
 
 
 def _close_linear(operands: Sequence[Array], params: Params) -> tuple[Sequence[Array], Params]:
-    if isinstance(params["backward"], Jaxpr):
+    if isinstance(params["backward"], Jaxpr) or params["symbolic_zeros"]:
         return operands, params
     count = params["residuals"]
     avals = avals_of(operands[:count]) + list(params["results"])
@@ -160,20 +162,30 @@ def _transpose_linear(
     backward: FlatFunction,
     residuals: int,
     results: Sequence[ShapedArray],
-    name: str,
+    **_: Any,
 ) -> list[Tangent]:
-    return [None] * residuals + [
-        *backward(*operands[:residuals], *map(or_zeros, cotangents, results))
-    ]
+    given = map(or_zeros, cotangents, results) if isinstance(backward, Jaxpr) else cotangents
+    return [None] * residuals + [*backward(*operands[:residuals], *given)]
 
 
 def _batch_linear(axis: Axis, operands: Sequence[Array], batched: Mask, **params: Any) -> Any:
     """Tangents are widened, so that transposition sums over the batch for a shared argument."""
     backward, kept, results = params["backward"], batched[: params["residuals"]], params["results"]
     operands = widen(axis, operands, batched, [*kept, *[True] * (len(operands) - len(kept))])
-    mapped, _ = batch_jaxpr(
-        backward, axis, [*kept, *[True] * len(results)], [True] * len(backward.outvars)
-    )
+    mask = [*kept, *[True] * len(results)]
+
+    def mapped_later(*args: Any) -> list[Array]:
+        given = present(args)
+        return batch_all(
+            lambda *rest: backward(*merged(given, rest)),
+            axis,
+            chosen(args, given),
+            chosen(mask, given),
+        )
+
+    mapped: FlatFunction = mapped_later
+    if isinstance(backward, Jaxpr):
+        mapped, _ = batch_jaxpr(backward, axis, mask, [True] * len(backward.outvars))
     changes = {"backward": mapped, "results": tuple(batched_aval(axis.size, a) for a in results)}
     return custom_linear_p.bind(*operands, **params | changes), [True] * len(results)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from minijax.core.array import Array, as_array
 from minijax.core.source import entry_point, function_name, located
 from minijax.core.trace import Tracer
 from minijax.core.tree import PyTreeDef, broadcast_prefix, flatten, tree_map
+from minijax.core.tree_nodes import Partial
 from minijax.primitives.broadcasting import Tangent, broadcast_to, or_zeros
 from minijax.primitives.elementwise import add_tangents, convert, stop_gradient
 from minijax.transforms.control.signatures import check_same_types
@@ -23,9 +25,41 @@ from minijax.transforms.flattening import (
     chosen,
     cut,
     flatten_arrays,
+    flatten_call,
+    inverted,
     merged,
     present,
 )
+
+
+class SymbolicZero:
+    """A tangent or cotangent that is known to be zero, in a rule with `symbolic_zeros=True`."""
+
+    def __init__(self, aval: ShapedArray) -> None:
+        self.aval = aval
+        self.shape, self.dtype, self.ndim, self.size = aval.shape, aval.dtype, aval.ndim, aval.size
+
+    def __repr__(self) -> str:
+        return f"SymbolicZero({self.aval})"
+
+
+@dataclasses.dataclass
+class CustomVJPPrimal:
+    """An argument of a `fwd` rule with `symbolic_zeros=True`, and whether it is differentiated."""
+
+    value: Any
+    perturbed: bool
+
+
+def custom_vjp_primal_tree_values(tree: Any) -> Any:
+    """The pytree with each `CustomVJPPrimal` replaced by its value."""
+    return tree_map(lambda primal: primal.value, tree)
+
+
+def _for_rule(tangents: Sequence[Tangent], avals: Sequence[ShapedArray], symbolic: bool) -> Any:
+    if not symbolic:
+        return list(map(or_zeros, tangents, avals))
+    return [SymbolicZero(a.to_tangent_aval()) if t is None else t for t, a in zip(tangents, avals)]
 
 
 class _Call:
@@ -39,7 +73,7 @@ class _Call:
         self.operands, self.in_tree = flatten_arrays(free, f"The arguments of {self.name}")
         self.signature: tuple[PyTreeDef, list[ShapedArray]] | None = None
 
-    def arguments(self, leaves: Sequence[Array]) -> list[Any]:
+    def arguments(self, leaves: Sequence[Any]) -> list[Any]:
         return merged(self.is_static, self.static, self.in_tree.unflatten(leaves))
 
     def results(self, tree: Any) -> list[Array]:
@@ -82,8 +116,11 @@ def _detached(value: Any) -> Any:
     return tree_map(lambda leaf: stop_gradient(leaf) if isinstance(leaf, Tracer) else leaf, value)
 
 
-def _fitted(tangent: Array, primal: ShapedArray, describe: Callable[[], str]) -> Tangent:
+def _fitted(given: Any, primal: ShapedArray, describe: Callable[[], str]) -> Tangent:
     """A tangent or cotangent that a user's rule gave, checked against its primal."""
+    if isinstance(given, SymbolicZero):
+        return None
+    (tangent,) = as_arrays([given], lambda: [describe()])
     if primal.kind not in dtypes.INEXACT or tangent.aval.kind == "0":
         return None
     if tangent.shape != primal.shape or not (tangent.dtype == primal.dtype or tangent.weak_type):
@@ -94,6 +131,8 @@ def _fitted(tangent: Array, primal: ShapedArray, describe: Callable[[], str]) ->
 
 
 class _CustomFunction:
+    symbolic_zeros = False
+
     def __init__(
         self,
         fun: Callable[..., Any],
@@ -104,6 +143,9 @@ class _CustomFunction:
         self.fun = fun
         names = list(inspect.signature(fun).parameters) if nondiff_argnames else []
         self.nondiff_argnums = (*nondiff_argnums, *map(names.index, nondiff_argnames))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature | None:
@@ -121,7 +163,8 @@ class _CustomFunction:
         if kwargs:
             raise TypeError(
                 located(
-                    f"{function_name(self.fun)} has a custom derivative, so {list(kwargs)} cannot be keyword-only."
+                    f"{function_name(self.fun)} has a custom derivative, so {list(kwargs)} "
+                    "cannot be keyword-only."
                 )
             )
         return _Call(self, args)
@@ -138,9 +181,9 @@ class custom_jvp(_CustomFunction):
     def defjvp(self, jvp: Callable[..., Any], symbolic_zeros: bool = False) -> Callable[..., Any]:
         """Set the rule: `jvp(primals, tangents)` returns `(result, tangent)`.
 
-        Zero tangents always arrive as arrays, which every rule accepts.
+        With `symbolic_zeros`, a tangent that is known to be zero arrives as a `SymbolicZero`.
         """
-        self.jvp = jvp
+        self.jvp, self.symbolic_zeros = jvp, symbolic_zeros
         return jvp
 
     def defjvps(self, *jvps: Callable[..., Any] | None) -> None:
@@ -158,7 +201,7 @@ class custom_jvp(_CustomFunction):
 
             return result, tree_map(total, result, *terms)
 
-        self.jvp = jvp
+        self.defjvp(jvp)
 
     @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -169,13 +212,13 @@ class custom_jvp(_CustomFunction):
             )
 
         def rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Any:
-            filled = map(or_zeros, tangents, avals_of(primals))
+            filled = _for_rule(tangents, avals_of(primals), self.symbolic_zeros)
             pair = jvp(
                 *call.static, call.in_tree.unflatten(primals), call.in_tree.unflatten(filled)
             )
             result, tangent = call.pair(pair, "jvp rule", "(result, tangent)")
             results = call.results(result)
-            out, structure = flatten_arrays(tangent, f"The tangent of {call.name}")
+            out, structure = flatten(tangent)
             if structure != call.out_tree:
                 raise TypeError(
                     located(
@@ -199,11 +242,19 @@ class custom_vjp(_CustomFunction):
     bwd: Callable[..., Any] | None = None
 
     def defvjp(
-        self, fwd: Callable[..., Any], bwd: Callable[..., Any], *, optimize_remat: bool = False
+        self,
+        fwd: Callable[..., Any],
+        bwd: Callable[..., Any],
+        symbolic_zeros: bool = False,
+        optimize_remat: bool = False,
     ) -> None:
         """Set the rule: `fwd(*args)` returns `(result, residuals)`, and `bwd(residuals, cotangent)`
-        returns a tuple with a cotangent, or None, for each argument."""
-        self.fwd, self.bwd = fwd, bwd
+        returns a tuple with a cotangent, or None, for each argument.
+
+        With `symbolic_zeros`, `fwd` gets a `CustomVJPPrimal` for each array, and a cotangent that
+        is known to be zero reaches `bwd` as a `SymbolicZero`.
+        """
+        self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
 
     @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -214,16 +265,20 @@ class custom_vjp(_CustomFunction):
             )
 
         def rule(primals: Sequence[Array], tangents: Sequence[Any]) -> Any:
-            pair = call.pair(fwd(*call.arguments(primals)), "fwd rule", "(result, residuals)")
-            results = call.results(pair[0])
-            residuals, saved = flatten_arrays(pair[1], f"The residuals of {call.name}")
             nonzero, avals = present(tangents), avals_of(primals)
+            inputs = (
+                list(map(CustomVJPPrimal, primals, nonzero)) if self.symbolic_zeros else primals
+            )
+            pair = call.pair(fwd(*call.arguments(inputs)), "fwd rule", "(result, residuals)")
+            results = call.results(pair[0])
+            residuals, restore = _saved(pair[1], call.name)
+            count = len(residuals)
+            out_avals = tuple(x.aval.to_tangent_aval() for x in results)
 
-            def backward(*leaves: Array) -> list[Array]:
-                kept, cotangents = cut(leaves, saved.num_leaves)
-                given = bwd(
-                    *call.static, saved.unflatten(kept), call.out_tree.unflatten(cotangents)
-                )
+            def backward(*leaves: Any) -> list[Array]:
+                kept, cotangents = cut(leaves, count)
+                cotangents = _for_rule(cotangents, out_avals, self.symbolic_zeros)
+                given = bwd(*call.static, restore(kept), call.out_tree.unflatten(cotangents))
                 return chosen(_cotangents(call, given, avals), nonzero)
 
             return results, custom_linear_p.bind(
@@ -231,11 +286,23 @@ class custom_vjp(_CustomFunction):
                 *chosen(tangents, nonzero),
                 name=call.name,
                 backward=backward,
-                residuals=len(residuals),
-                results=tuple(x.aval.to_tangent_aval() for x in results),
+                residuals=count,
+                results=out_avals,
+                symbolic_zeros=self.symbolic_zeros,
             )
 
         return call.bind(rule, (fwd, bwd))
+
+
+def _saved(tree: Any, name: str) -> tuple[list[Array], Callable[[Sequence[Array]], Any]]:
+    """The arrays among residuals, and how to rebuild all from those. A Python number stays one, so
+    that a saved shape can be used as a shape."""
+    arrays, structure = flatten_arrays(tree, f"The residuals of {name}")
+    leaves = flatten(tree)[0]
+    is_number = [type(leaf) in dtypes.PYTHON_KINDS for leaf in leaves]
+    numbers = chosen(leaves, is_number)
+    kept = chosen(arrays, inverted(is_number))
+    return kept, lambda values: structure.unflatten(merged(is_number, numbers, values))
 
 
 def _cotangents(call: _Call, given: Any, avals: Sequence[ShapedArray]) -> list[Array]:
@@ -255,14 +322,35 @@ def _cotangents(call: _Call, given: Any, avals: Sequence[ShapedArray]) -> list[A
 
     def fitted(position: int) -> Array:
         def describe() -> str:
-            return f"The cotangent{call.in_tree.leaf_paths()[position]} from the bwd rule of {call.name}"
+            path = call.in_tree.leaf_paths()[position]
+            return f"The cotangent{path} from the bwd rule of {call.name}"
 
         leaf, aval = leaves[position], avals[position]
         if leaf is None:
             return or_zeros(None, aval)
-        (array,) = as_arrays([leaf], lambda: [describe()])
-        if array.aval.kind == aval.kind:  # a rule may compute in another precision
-            array = convert(array, aval.dtype)
-        return or_zeros(_fitted(array, aval, describe), aval)
+        if isinstance(leaf, Array) and leaf.aval.kind == aval.kind:
+            leaf = convert(leaf, aval.dtype)  # a rule may compute in another precision
+        return or_zeros(_fitted(leaf, aval, describe), aval)
 
     return [fitted(position) for position in range(len(avals))]
+
+
+def custom_gradient(fun: Callable[..., Any]) -> custom_vjp:
+    """Decorator for a function that returns its result and a function from a cotangent of that to
+    the cotangents of the arguments. That function may close over intermediate values."""
+
+    def fwd(*args: Any) -> Any:
+        result, rule = fun(*args)
+        example = tree_map(lambda x: as_array(x).aval.to_tangent_aval(), result)
+        flat, avals = flatten_call(rule, [example], convert=lambda aval: aval)
+        jaxpr, closure = flat.stage(avals, "custom_gradient")
+
+        def pull_back(closure: Sequence[Array], cotangent: Any) -> Any:
+            given = flat.out_tree.unflatten(jaxpr(*closure, *flatten(cotangent)[0]))
+            return given if isinstance(given, tuple | list) else (given,)
+
+        return result, Partial(pull_back, closure)
+
+    function = custom_vjp(functools.wraps(fun)(lambda *args: fun(*args)[0]))
+    function.defvjp(fwd, lambda pull_back, cotangent: pull_back(cotangent))
+    return function

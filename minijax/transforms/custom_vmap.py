@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -91,7 +92,14 @@ class custom_vmap:
         return vmap_rule
 
     @entry_point
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:  # the rule sees positional arguments only
+            bound = inspect.signature(self.fun).bind(*args, **kwargs)
+            bound.apply_defaults()
+            if bound.kwargs:
+                message = f"custom_vmap cannot take the keyword-only {list(bound.kwargs)}."
+                raise TypeError(located(message))
+            args = bound.args
         name, user_rule = function_name(self.fun), self.rule
         if user_rule is None:
             raise AttributeError(

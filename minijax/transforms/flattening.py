@@ -40,7 +40,30 @@ def as_arrays(
     return arrays
 
 
+class WithOthersFixed:
+    """`function` as a function of the arguments at the positions `free`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        free: Sequence[int],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.function, self.free, self.kwargs = function, free, kwargs
+        self.fixed = [None if position in free else arg for position, arg in enumerate(args)]
+        self.__name__ = function_name(function)
+
+    def __call__(self, /, *args: Any, **more: Any) -> Any:
+        given = dict(zip(self.free, args))
+        positional = (given.get(position, arg) for position, arg in enumerate(self.fixed))
+        return self.function(*positional, **self.kwargs, **more)
+
+
 def positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    if isinstance(inner := inspect.unwrap(function), WithOthersFixed):
+        names = positional_names(inner.function, len(inner.fixed))
+        return [names[position] for position in inner.free]
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -118,20 +141,6 @@ def resolve_positions(numbers: Sequence[int], count: int, option: str) -> list[i
             located(f"{option}={tuple(numbers)}, but the call has {count} positional arguments.")
         )
     return [number % count for number in numbers]
-
-
-def with_others_fixed(
-    function: Callable[..., Any], args: Sequence[Any], free: Sequence[int], kwargs: dict[str, Any]
-) -> Callable[..., Any]:
-    """`function` as a function of the arguments at the positions `free`."""
-    fixed = [None if position in free else arg for position, arg in enumerate(args)]
-
-    def partial(*args: Any, **more: Any) -> Any:
-        given = dict(zip(free, args))
-        return function(*(given.get(i, arg) for i, arg in enumerate(fixed)), **kwargs, **more)
-
-    partial.__name__ = function_name(function)
-    return partial
 
 
 def avals_of(values: Iterable[Any]) -> list[ShapedArray]:

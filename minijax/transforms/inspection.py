@@ -6,16 +6,16 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from minijax.core.abstract import ShapedArray, ShapeDtypeStruct
-from minijax.core.array import abstract_value
+from minijax.core.array import Array, abstract_value
 from minijax.core.config import override, state
 from minijax.core.jaxpr import ClosedJaxpr, Jaxpr
 from minijax.core.source import entry_point, function_name, named_scope, transformed
 from minijax.core.tree import PyTreeDef
 from minijax.transforms.flattening import (
+    WithOthersFixed,
     as_positions,
     flatten_call,
     resolve_positions,
-    with_others_fixed,
 )
 
 
@@ -25,25 +25,31 @@ def shape_structs(structure: PyTreeDef, avals: Sequence[ShapedArray]) -> Any:
     )
 
 
+def with_constants(jaxpr: Jaxpr, closure: Sequence[Array]) -> ClosedJaxpr:
+    """A staged function as users see it, with its closure apart from its arguments."""
+    count = len(closure)
+    return ClosedJaxpr(
+        Jaxpr(jaxpr.invars[count:], jaxpr.outvars, jaxpr.eqns, jaxpr.invars[:count]), closure
+    )
+
+
 def make_jaxpr(
     fun: Callable[..., Any],
     static_argnums: int | Sequence[int] = (),
     axis_env: Sequence[tuple[Hashable, int]] | None = None,
     return_shape: bool = False,
 ) -> Callable[..., Any]:
-    """A function that traces `fun` on arguments like the ones it is given, and returns the jaxpr."""
+    """A function that traces `fun` on arguments like its own, and returns the jaxpr."""
 
     @transformed(fun)
     def trace(*args: Any, **kwargs: Any) -> Any:
         static = resolve_positions(as_positions(static_argnums), len(args), "static_argnums")
         free = [position for position in range(len(args)) if position not in static]
-        partial = with_others_fixed(fun, args, free, {}) if static else fun
+        partial = WithOthersFixed(fun, args, free, {}) if static else fun
         flat, avals = flatten_call(partial, [args[i] for i in free], kwargs, abstract_value)
         with override(axes=(*state.settings.axes, *map(tuple, axis_env or ()))):
             jaxpr, closure = flat.stage(avals, "make_jaxpr")
-        count = len(closure)
-        jaxpr = Jaxpr(jaxpr.invars[count:], jaxpr.outvars, jaxpr.eqns, jaxpr.invars[:count])
-        closed = ClosedJaxpr(jaxpr, closure)
+        closed = with_constants(jaxpr, closure)
         return (closed, shape_structs(flat.out_tree, jaxpr.out_avals)) if return_shape else closed
 
     return trace

@@ -35,7 +35,7 @@ from minijax.transforms.flattening import (
     avals_of,
 )
 from minijax.transforms.signature import Signature, argument_label, log_compile
-from minijax.transforms.stages import Lowered, Specialization
+from minijax.transforms.stages import Lowered, Specialization, Traced
 
 MOST_SIGNATURES = 1024  # for one function
 
@@ -69,7 +69,8 @@ def _select(fun: Callable[..., Any], kind: str, numbers: Any, names: Any) -> Sel
         -len(ordered) <= n < len(ordered) for n in positions
     ):
         raise ValueError(
-            f"jit: {kind}_argnums={positions}, but {function_name(fun)} has {len(ordered)} positional arguments."
+            f"jit: {kind}_argnums={positions}, but {function_name(fun)} has "
+            f"{len(ordered)} positional arguments."
         )
     if "VAR_KEYWORD" not in kinds and (unknown := set(keywords) - {p.name for p in parameters}):
         raise ValueError(
@@ -171,8 +172,9 @@ class JitFunction:
             except TypeError:
                 raise ValueError(
                     located(
-                        f"Non-hashable static arguments are not supported: `{argument_label(self._fun, key)}` of "
-                        f"{function_name(self._fun)} is {value!r:.80}. Use a tuple, or do not mark it static."
+                        f"Non-hashable static arguments are not supported: "
+                        f"`{argument_label(self._fun, key)}` of {function_name(self._fun)} is "
+                        f"{value!r:.80}. Use a tuple, or do not mark it static."
                     )
                 ) from None
         args = tuple(Static(x) if n in positions else x for n, x in enumerate(args))
@@ -195,7 +197,7 @@ class JitFunction:
         if traced := known.get(signature):
             return traced
         name, in_tree = function_name(self._fun), signature.in_tree
-        if signature.settings.log_compiles:
+        if state.reporting.log_compiles:
             log_compile(self._fun, signature, list(known))
         flat = Flattened(self._fun, in_tree)
         jaxpr, closure = flat.stage(signature.avals, "jit")
@@ -222,11 +224,16 @@ class JitFunction:
         return [mark for mark, tree in zip(marks, trees) for _ in range(tree.num_leaves)]
 
     @entry_point
-    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+    def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Trace the function for arguments like these, which may be `ShapeDtypeStruct`s."""
         static, leaves, in_tree = self._flatten(args, kwargs)
         avals = tuple(self._convert(leaves, in_tree, abstract_value))
-        return Lowered(self._specialize(Signature(static, in_tree, avals, state.settings)))
+        return Traced(self._specialize(Signature(static, in_tree, avals, state.settings)))
+
+    @entry_point
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """The function, traced as by `trace` and ready to compile."""
+        return self.trace(*args, **kwargs).lower()
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the result, with no arithmetic done."""

@@ -35,8 +35,9 @@ class JVPTracer(Tracer):
     def require_value(self, use: str, error: type[Exception] | None = None) -> np.ndarray:
         if self.owner.finished:
             raise escaped(self)
-        # A branch or an integer has no derivative to lose; a float would lose it silently.
-        if use in ("`if`", "int()"):
+        # A branch or an integer has no derivative to lose. `float` would lose it silently, as in
+        # `math.sin(x)`, whereas `item` is how a program asks for the value alone.
+        if use in ("`if`", "int()", "item()"):
             return self.primal.require_value(use, error)
         return super().require_value(use, error)
 
@@ -73,7 +74,7 @@ class JVPTrace(Trace):
         finally:
             state.trace = self
         if primitive.multiple_results:
-            return list(map(self.wrap, result, tangent))  # type: ignore[arg-type]
+            return list(map(self.wrap, result, tangent))
         return self.wrap(result, tangent)
 
 

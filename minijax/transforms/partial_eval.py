@@ -59,6 +59,13 @@ def linearize_flat(function: Any, primals: Sequence[Array], name: str) -> Linear
     with PartialTrace(name) as trace:
         inputs = [trace.new_input(primal.aval.to_tangent_aval()) for primal in primals]
         results, tangents = jvp_flat(function, primals, inputs, name)
+        if any(map(trace.owns, results)):
+            raise TypeError(
+                located(
+                    f"The result of {name} depends on a tangent. A custom jvp rule must compute "
+                    "its result from the primals alone."
+                )
+            )
         # A tangent that depends on no input is a zero that some rule wrote out.
         unknown = [t for t in tangents if t is not None and trace.owns(t)]
         nonzero = [t is not None and trace.owns(t) for t in tangents]

@@ -11,6 +11,7 @@ from minijax.core.source import transformed
 from minijax.transforms.call import call_primitive
 from minijax.transforms.flattening import (
     Mask,
+    WithOthersFixed,
     as_positions,
     avals_of,
     chosen,
@@ -18,7 +19,6 @@ from minijax.transforms.flattening import (
     inverted,
     merged,
     resolve_positions,
-    with_others_fixed,
 )
 from minijax.transforms.partial_eval import PartialTrace, split_jaxpr, without_effects
 
@@ -74,7 +74,7 @@ def checkpoint(
     def rematerialized(*args: Any, **kwargs: Any) -> Any:
         static = resolve_positions(as_positions(static_argnums), len(args), "static_argnums")
         free = [position for position in range(len(args)) if position not in static]
-        partial = with_others_fixed(fun, args, free, {}) if static else fun
+        partial = WithOthersFixed(fun, args, free, {}) if static else fun
         flat, arrays = flatten_call(partial, [args[position] for position in free], kwargs)
         jaxpr, closure = flat.stage(avals_of(arrays), "checkpoint")
         params = {"jaxpr": jaxpr, "differentiated": False, "prevent_cse": bool(prevent_cse)}

@@ -42,7 +42,7 @@ def _facts(function: Callable[..., Any], signature: Signature) -> dict[str, str]
 
 
 def log_compile(function: Callable[..., Any], new: Signature, earlier: Sequence[Signature]) -> None:
-    """Say that a function is compiled, and how this call differs from the most similar before it."""
+    """Say that a function is compiled, and how this call differs from the closest before it."""
     after = _facts(function, new)
 
     def changes(old: Signature) -> list[str]:
@@ -54,7 +54,8 @@ def log_compile(function: Callable[..., Any], new: Signature, earlier: Sequence[
         ]
 
     if earlier:
-        reason = "again, because " + "; ".join(min(map(changes, reversed(earlier)), key=len))
+        fewest = min(map(changes, reversed(earlier)), key=len)
+        reason = "again, because " + "; ".join(fewest)
     else:
         reason = f"for ({', '.join(map(str, new.avals))})"
     logging.getLogger("minijax").warning("Compiling %s %s.", function_name(function), reason)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from minijax.core.array import Array
 from minijax.core.jaxpr import Jaxpr
-from minijax.core.source import entry_point
+from minijax.core.source import entry_point, located, warn
+from minijax.core.trace import Tracer
 from minijax.core.tree import PyTreeDef, flatten
 from minijax.lowering.fusion.text import program_text
 from minijax.lowering.hlo.text import as_text
@@ -16,7 +17,7 @@ from minijax.transforms.compilation import CompiledJaxpr, fused_program
 from minijax.transforms.control.signatures import check_same_types
 from minijax.transforms.dispatch import Dispatch, Static
 from minijax.transforms.flattening import avals_of, chosen, flatten_arrays
-from minijax.transforms.inspection import shape_structs
+from minijax.transforms.inspection import shape_structs, with_constants
 
 
 class Specialization:
@@ -42,6 +43,13 @@ class Specialization:
     def compiled(self) -> CompiledJaxpr:
         if self._compiled is None:
             self._compiled = CompiledJaxpr(self.jaxpr, self.name, self.closure, self.donated)
+            avals = enumerate(self.jaxpr.in_avals[len(self.closure) :])
+            reused = set(self._compiled.donations.values())
+            if unused := [str(a) for n, a in chosen(avals, self.donated) if n not in reused]:
+                warn(
+                    f"Some donated buffers were not usable: no result of {self.name} is left with "
+                    f"the type {', '.join(unused)}. Those arguments stay as they are."
+                )
         return self._compiled
 
 
@@ -73,6 +81,12 @@ class Compiled:
     @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arrays, structure = flatten_arrays((args, kwargs), "(args, kwargs)")
+        if any(isinstance(x, Tracer) for x in arrays):
+            name = self._specialization.name
+            message = (
+                f"Compiled code cannot be transformed. Transform jit({name}), then lower that."
+            )
+            raise TypeError(located(message))
         check_same_types(
             f"{self._specialization.name} must be called as it was compiled, less static arguments",
             "(args, kwargs)",
@@ -115,3 +129,15 @@ class Lowered:
     @entry_point
     def compile(self, compiler_options: Any = None) -> Compiled:
         return Compiled(self._specialization)
+
+
+class Traced:
+    """A function's jaxpr, ready to lower."""
+
+    def __init__(self, specialization: Specialization) -> None:
+        self._lowered = Lowered(specialization)
+        self.jaxpr = with_constants(specialization.jaxpr, specialization.closure)
+        self.out_info = self._lowered.out_info
+
+    def lower(self) -> Lowered:
+        return self._lowered

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from minijax.core import dtypes
@@ -23,6 +23,7 @@ from minijax.primitives.elementwise import (
     select,
     stop_gradient,
 )
+from minijax.primitives.expectations import checked_at_result
 from minijax.transforms.call import check_call
 from minijax.transforms.control.signatures import check_same_types
 from minijax.transforms.flattening import (
@@ -124,6 +125,20 @@ def differentiable_where(active: Array, x: Array) -> Array:
     return select_examples(active, x, stop_gradient(x)) if x.aval.kind in dtypes.INEXACT else x
 
 
+def check_effects_can_be_masked(name: str, jaxprs: Iterable[Jaxpr]) -> None:
+    """Along a named axis, examples run each other's steps too. Only debugging output bears that."""
+    for equation in (each for jaxpr in jaxprs for each in jaxpr.eqns if each.has_effects):
+        check_effects_can_be_masked(name, equation.subjaxprs())
+        if equation.primitive.effectful and equation.primitive.name != "debug_callback":
+            raise NotImplementedError(
+                located(
+                    f"The predicate of this {name} is mapped along a named axis, so "
+                    f"`{equation.primitive}` from {equation.source} would also run for examples "
+                    "that do not reach it. Use lax.map, or vmap without axis_name."
+                )
+            )
+
+
 def _may_be_differentiated(x: Array) -> bool:
     return isinstance(x, Tracer) and x.aval.kind in dtypes.INEXACT
 
@@ -133,19 +148,25 @@ def _batch(axis: Axis, operands: Sequence[Array], batched: Mask, *, branches: Br
     if not batched[0]:
         mapped, out_batched = _alike(batch_jaxpr, branches, axis, batched[1:])
         return cond_p.bind(*operands, branches=mapped), out_batched
+    check_effects_can_be_masked("cond", branches)
     # Examples take different branches, so run them all and select.
     # A shared input is widened only where a gradient could flow to it.
     wanted = either(batched[1:], [_may_be_differentiated(x) for x in inputs])
     inputs = widen(axis, inputs, batched[1:], wanted)
-    results: list[Array] = []
-    for number, branch in enumerate(branches):
-        active = eq(index, number)
-        guarded = [
-            differentiable_where(active, x) if each else x for x, each in zip(inputs, wanted)
-        ]
-        taken = batch_all(branch, axis, guarded, wanted)
-        results = [select_examples(active, *pair) for pair in zip(taken, results)] or taken
-    return results, [True] * len(results)
+
+    @checked_at_result
+    def cond() -> list[Array]:
+        results: list[Array] = []
+        for number, branch in enumerate(branches):
+            active = eq(index, number)
+            guarded = [
+                differentiable_where(active, x) if each else x for x, each in zip(inputs, wanted)
+            ]
+            taken = batch_all(branch, axis, guarded, wanted)
+            results = [select_examples(active, *pair) for pair in zip(taken, results)] or taken
+        return results
+
+    return cond(), [True] * len(branches[0].outvars)
 
 
 cond_p: HigherOrderPrimitive = HigherOrderPrimitive(

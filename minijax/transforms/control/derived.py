@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from minijax.core import dtypes
 from minijax.core.abstract import canonical_axis
@@ -13,10 +13,17 @@ from minijax.core.tree import tree_map
 from minijax.primitives.elementwise import add, convert, lt
 from minijax.primitives.movement import concatenate, replaced, reshape, slice_axis, stack
 from minijax.primitives.movement import reverse as reverse_axes
-from minijax.transforms.control.scan import scan
-from minijax.transforms.control.while_loop import while_loop
+from minijax.transforms.control.scan import scan, scan_of_trees, trip_count
+from minijax.transforms.control.while_loop import while_loop_of_trees
 from minijax.transforms.flattening import flatten_arrays
 from minijax.transforms.vmap import vmap
+
+
+class Iteration(NamedTuple):
+    """The carry of `fori_loop`, with the names that errors show."""
+
+    counter: Array
+    value: Any
 
 
 @entry_point
@@ -45,16 +52,17 @@ def fori_loop(
     start, stop = convert(low, dtype, weak), convert(high, dtype, weak)
 
     def step(carry: Any) -> Any:
-        return add(carry[0], 1), body_fun(*carry)
+        return Iteration(add(carry.counter, 1), body_fun(*carry))
 
-    step.__name__ = function_name(body_fun)
+    def scan_step(carry: Any, _: None) -> Any:
+        return step(carry), None
+
+    step.__name__ = scan_step.__name__ = function_name(body_fun)
+    first = Iteration(start, init_val)
     if any(bound is None for bound in bounds):
-        return while_loop(lambda carry: lt(carry[0], stop), step, (start, init_val))[1]
+        return while_loop_of_trees(lambda c: lt(c.counter, stop), step, first, "fori_loop").value
     length = max(0, int(bounds[1]) - int(bounds[0]))
-    final, _ = scan(
-        lambda c, _: (step(c), None), (start, init_val), None, length, unroll=unroll or 1
-    )
-    return final[1]
+    return scan_of_trees(scan_step, first, None, length, kind="fori_loop")[0].value
 
 
 @entry_point
@@ -63,7 +71,7 @@ def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> A
     if batch_size is None:
         return scan(lambda _, x: ((), f(x)), (), xs)[1]
     leaves, structure = flatten_arrays(xs, "xs")
-    length = len(leaves[0])
+    length = trip_count(leaves, None, lambda: ["xs" + path for path in structure.leaf_paths()])
     count = length // batch_size if batch_size else 0
     if not count:
         return vmap(f)(xs)

@@ -5,6 +5,7 @@ The operands are constants, the carry and `xs`; the results are the carry and `y
 
 from __future__ import annotations
 
+import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from minijax.primitives.indexing import read_row, write_row
 from minijax.primitives.movement import empty_p, move_axis, stack
 from minijax.transforms.call import check_call, jit_p
 from minijax.transforms.compilation import run_by_structure
-from minijax.transforms.control.signatures import stage_loop
+from minijax.transforms.control.signatures import check_carry, stage_loop
 from minijax.transforms.control.while_loop import while_loop_of_trees
 from minijax.transforms.flattening import (
     Mask,
@@ -247,7 +248,7 @@ scan_p: HigherOrderPrimitive = HigherOrderPrimitive(
 )
 
 
-def _trip_count(xs: Sequence[Array], length: Any, names: Callable[[], list[str]]) -> int:
+def trip_count(xs: Sequence[Array], length: Any, names: Callable[[], list[str]]) -> int:
     lengths = {x.shape[0] if x.ndim else None for x in xs}
     lengths |= set() if length is None else {operator.index(length)}
     if not lengths:
@@ -273,10 +274,24 @@ def scan(
 
     It compiles to one native loop, where a step has no overhead for `unroll` to save.
     """
-    if not isinstance(unroll, int) or unroll < 0:
+    if not isinstance(unroll, numbers.Integral) or unroll < 0:
         raise ValueError(
             located(f"scan: unroll must be a bool or a non-negative int, not {unroll!r}.")
         )
+    if not callable(f):
+        raise TypeError(located(f"scan takes a function first, not {f!r:.80}."))
+    return scan_of_trees(f, init, xs, length, reverse)
+
+
+def scan_of_trees(
+    f: Callable[[Any, Any], Any],
+    init: Any,
+    xs: Any,
+    length: int | None,
+    reverse: bool = False,
+    kind: str = "scan",
+) -> tuple[Any, Any]:
+    """`scan`, which errors call `kind`."""
 
     def step(carry: Any, x: Any) -> tuple[Any, Any]:
         pair = f(carry, x)
@@ -286,23 +301,27 @@ def scan(
             )
         return pair[0], pair[1]
 
-    step.__name__ = function_name(f)
+    vars(step)["__wrapped__"], step.__name__ = f, function_name(f)  # errors use the names in `f`
     flat, arrays = flatten_call(step, [init, xs])
     carry_tree, xs_tree = flat.in_tree.children()[0].children()
     carry, inputs = cut(arrays, carry_tree.num_leaves)
-    length = _trip_count(inputs, length, lambda: ["xs" + path for path in xs_tree.leaf_paths()])
+    length = trip_count(inputs, length, lambda: ["xs" + path for path in xs_tree.leaf_paths()])
     if state.settings.disable_jit and length:
         ys, order = [], -1 if reverse else 1
         for position in range(length)[::order]:
             rows = [read_row(x, scalar(position, dtypes.INT32)) for x in inputs]
-            carry, y = cut(flat(*carry, *rows), len(carry))
+            before, outputs = avals_of(carry), flat(*carry, *rows)
+            out_tree = flat.out_tree.children()[0]
+            carry, y = cut(outputs, out_tree.num_leaves)
+            if out_tree != carry_tree:
+                check_carry(kind, (carry_tree, before), (out_tree, avals_of(carry)))
             ys.append(y)
         return flat.out_tree.unflatten(carry + [stack(column) for column in zip(*ys[::order])])
 
     def stage_body(avals: list[ShapedArray]) -> Any:
-        staged = flat.stage(avals + [_row(x.aval) for x in inputs], "scan")
+        staged = flat.stage(avals + [_row(x.aval) for x in inputs], kind)
         return *staged, flat.out_tree.children()[0]
 
-    body, closure, carry = stage_loop("scan", stage_body, carry, carry_tree)
+    body, closure, carry = stage_loop(kind, stage_body, carry, carry_tree)
     layout = Layout(length, bool(reverse), len(closure), len(carry))
     return flat.out_tree.unflatten(scan_p.bind(*closure, *carry, *inputs, body=body, layout=layout))

@@ -22,9 +22,9 @@ def check_same_types(
 ) -> None:
     """Raise a TypeError that shows both types at each path where they differ."""
     if left[0] != right[0]:
-        lines = [
-            f"  {label} has the structure {side[0]}" for label, side in zip(labels, (left, right))
-        ]
+        path, leaf, found = left[0].first_difference(right[0])
+        first, second = (text or side[1][leaf] for text, side in zip(found, (left, right)))
+        lines = [f"  {root}{path} is {first} in {labels[0]}, but {second} in {labels[1]}"]
     elif all(map(ShapedArray.matches, left[1], right[1])):
         return
     else:
@@ -34,6 +34,17 @@ def check_same_types(
             if not a.matches(b)
         ]
     raise TypeError(located("\n".join([f"{demand}:", *lines, cure])))
+
+
+def check_carry(name: str, given: Signature, returned: Signature) -> None:
+    check_same_types(
+        f"The body of {name} must return a carry with the types of the carry it was given",
+        "carry",
+        ("the input", "the output"),
+        given,
+        returned,
+        "Give the initial value the shapes and dtypes that the body returns.",
+    )
 
 
 def stage_loop(
@@ -57,12 +68,6 @@ def stage_loop(
         before, carry = avals_of(carry), list(map(promoted, carry, body.out_avals))
         if avals_of(carry) != before:
             body, closure, out_structure = stage_body(avals_of(carry))
-    check_same_types(
-        f"The body of {name} must return a carry with the types of the carry it was given",
-        "carry",
-        ("the input", "the output"),
-        (structure, avals_of(carry)),
-        (out_structure, body.out_avals[: out_structure.num_leaves]),
-        "Give the initial value the shapes and dtypes that the body returns.",
-    )
+    returned = out_structure, body.out_avals[: out_structure.num_leaves]
+    check_carry(name, (structure, avals_of(carry)), returned)
     return body, closure, carry

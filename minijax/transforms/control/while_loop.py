@@ -23,7 +23,11 @@ from minijax.primitives.movement import empty_p
 from minijax.primitives.reductions import reduce_or
 from minijax.transforms.call import check_call
 from minijax.transforms.compilation import run_by_structure
-from minijax.transforms.control.cond import differentiable_where, select_examples
+from minijax.transforms.control.cond import (
+    check_effects_can_be_masked,
+    differentiable_where,
+    select_examples,
+)
 from minijax.transforms.control.signatures import stage_loop
 from minijax.transforms.flattening import (
     Flattened,
@@ -188,6 +192,8 @@ def _batch(
     if not diverges:
         return while_p.bind(*operands, condition=test, body=step), moving
 
+    check_effects_can_be_masked("while_loop", [condition, body])
+
     # Run until the last example is done; those that are done keep their carry.
     def advance(loop: Any) -> Any:
         active, carry = loop
@@ -213,18 +219,21 @@ while_p: HigherOrderPrimitive = HigherOrderPrimitive(
 
 
 def while_loop_of_trees(
-    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
+    cond_fun: Callable[[Any], Any],
+    body_fun: Callable[[Any], Any],
+    init_val: Any,
+    kind: str = "while_loop",
 ) -> Any:
-    """`while_loop` as one equation, whatever the settings."""
+    """`while_loop` as one equation, whatever the settings. Errors call it `kind`."""
     flat, carry = flatten_call(body_fun, [init_val])
     structure = flat.in_tree.children()[0].children()[0]
 
     def stage_body(avals: list[ShapedArray]) -> Any:
-        return *flat.stage(avals, "while_loop"), flat.out_tree
+        return *flat.stage(avals, kind), flat.out_tree
 
-    body, body_closure, carry = stage_loop("while_loop", stage_body, carry, structure)
+    body, body_closure, carry = stage_loop(kind, stage_body, carry, structure)
     test = Flattened(cond_fun, flat.in_tree)
-    condition, condition_closure = test.stage(avals_of(carry), "while_loop")
+    condition, condition_closure = test.stage(avals_of(carry), kind)
     if test.out_tree.nodes != (None,) or condition.out_avals != [ShapedArray((), dtypes.BOOL)]:
         found = test.out_tree.unflatten(condition.out_avals)
         raise TypeError(
