@@ -1,0 +1,109 @@
+"""Options, their environment variables, and their scope."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import minijax as jax
+import minijax.numpy as jnp
+from minijax import grad, jit, lax, vmap
+
+
+def in_another_thread(function):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+def default_float():
+    return jnp.ones(1).dtype
+
+
+def test_update_reaches_every_thread_and_yields_to_a_block():
+    jax.config.update("jax_enable_x64", True)
+    try:
+        assert jax.config.jax_enable_x64
+        assert in_another_thread(default_float) == np.float64
+        with jax.enable_x64(False):
+            assert default_float() == np.float32
+    finally:
+        jax.config.update("jax_enable_x64", False)
+
+
+def test_a_block_affects_one_thread_and_ends_on_an_error():
+    with pytest.raises(ZeroDivisionError), jax.enable_x64(True):
+        assert in_another_thread(default_float) == np.float32
+        raise ZeroDivisionError
+    assert default_float() == np.float32
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error"),
+    [
+        ("jax_unheard_of", True, AttributeError),
+        ("jax_enable_x64", "yes", ValueError),
+        ("jax_numpy_rank_promotion", "never", ValueError),
+        ("jax_default_prng_impl", "rbg", NotImplementedError),
+    ],
+)
+def test_a_bad_option_is_named(name, value, error):
+    with pytest.raises(error, match=name):
+        jax.config.update(name, value)
+
+
+def options_with(**variables):
+    code = (
+        "from minijax import config as c;"
+        "print(c.jax_enable_x64, c.jax_debug_nans, c.jax_numpy_rank_promotion)"
+    )
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+
+
+def test_environment_variables():
+    done = options_with(JAX_ENABLE_X64="1", JAX_DEBUG_NANS="False", JAX_NUMPY_RANK_PROMOTION="warn")
+    assert done.stdout.split() == ["True", "False", "warn"]
+    assert "JAX_ENABLE_X64 must be true or false" in options_with(JAX_ENABLE_X64="maybe").stderr
+
+
+def test_rank_promotion():
+    with jax.numpy_rank_promotion("raise"):
+        assert (jnp.ones((2, 3)) + 1).shape == (2, 3)
+        with pytest.raises(ValueError, match=r"\(3,\)"):
+            jnp.ones((2, 3)) + jnp.ones(3)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        jnp.log,
+        jit(jnp.log),
+        lambda x: vmap(jnp.log)(x[None]),
+        grad(jnp.sqrt),
+        lambda x: lax.fori_loop(0, 1, lambda _, y: jnp.log(y), x),
+    ],
+)
+def test_debug_nans(f):
+    for _ in range(3):
+        assert np.isnan(f(jnp.float32(-1))).all()
+    with jax.debug_nans(True):
+        for _ in range(3):
+            f(jnp.float32(1))
+        with pytest.raises(FloatingPointError, match=r"(?s)nan.*test_config\.py"):
+            f(jnp.float32(-1))
+
+
+def test_debug_infs():
+    with jax.debug_infs(True), pytest.raises(FloatingPointError, match=r"inf\) encountered in log"):
+        jnp.log(0.0)
+
+
+def test_debug_nans_ignores_a_branch_that_an_example_skips():
+    with jax.debug_nans(True):
+        f = vmap(lambda x: lax.cond(x > -2, lambda: x, lambda: jnp.sqrt(x)))
+        assert f(jnp.array([-1.0])) == -1
+        with pytest.raises(FloatingPointError, match="cond"):
+            f(jnp.array([-3.0]))
