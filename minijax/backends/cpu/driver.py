@@ -35,7 +35,7 @@ from minijax.lowering.fusion.program import (
 PROGRAM, LIBRARY, CONSTANTS = range(3)
 LARGEST_STACK_ARENA = 2**15  # bytes
 LONGEST_DRIVER = 6000  # lines; after that, kernels are functions of their own
-CHUNKS_PER_THREAD = 8
+CHUNKS_PER_THREAD, CHUNK_WORK = 16, 40_000  # at most, and at least in cycles
 WORK_BETWEEN_POLLS = 2**26  # cycles
 LIBRARY_CALL_WORK = 2**16
 
@@ -52,7 +52,7 @@ class Driver:
         self.names: dict[str, str] = {}  # of tasks, by their code, so equal ones are built once
         arrays = dict.fromkeys([*program.inputs, *program.outputs])
         self.positions = {buffer: position for position, buffer in enumerate(arrays)}
-        self.has_loops = any(isinstance(step, Loop) for step in all_steps(program.steps))
+        self.module.to_registers = any(isinstance(step, Loop) for step in all_steps(program.steps))
         self.scratch_bytes = 0
 
         # The arena's size, and so its place, is known only when all tasks are built.
@@ -152,8 +152,8 @@ class Driver:
         self.scratch_bytes = max(self.scratch_bytes, threads * task.scratch_bytes)
         self._pass(self._in_arena(self.program.arena_bytes), task.buffers)
         if threads > 1:
-            chunk = max(1, task.blocks // (threads * CHUNKS_PER_THREAD))
-            b.call("parallel_for", [function, self.arguments, task.blocks, chunk])
+            share = min(-(-task.blocks // threads), CHUNKS_PER_THREAD, 1 + task.work // CHUNK_WORK)
+            b.call("parallel_for", [function, self.arguments, task.blocks, share])
         else:
             b.call(function, [self.arguments, 0, task.blocks, 0])
         return task.work

@@ -86,6 +86,7 @@ class Entry:
     def __init__(self) -> None:
         _check_array_layout()
         module = Module()
+        module.is_cold = True
         _build_call(module)
         _build_interrupted(module)
         library = target().compile(module, ["call", "interrupted"], python_functions(module))

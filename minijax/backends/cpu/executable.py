@@ -77,7 +77,7 @@ class Executable:
         imports = {"interrupted": entry().interrupted}
         if "parallel_for" in driver.module.declarations:
             imports["parallel_for"] = pool().parallel_for
-        library = target().compile(driver.module, ["program"], imports, driver.has_loops)
+        library = target().compile(driver.module, ["program"], imports)
         constants: list[Any] = [buffer.value for buffer in driver.constants]
         callback = _library_function([call.instruction for call in driver.calls])
         words = [library.address("program"), ctypes.cast(callback, ctypes.c_void_p).value]

@@ -73,15 +73,20 @@ def kernel_task(module: Module, make: Expressions, kernel: Kernel) -> Task:
 
     rows = kernel.nests[0].variables[: kernel.depth]
     row_count, largest = extent_of(rows), max(nest.size for nest in kernel.nests)
-    wanted = min(BLOCK_ELEMENTS * row_count // largest, row_count // FEWEST_BLOCKS)
-    # Rows that lie side by side in memory will be the lanes of vectors.
-    in_lanes = any(
-        nest.size == largest
-        and rows[-1] is nest.independent[-1]
-        and any(x.index.stride(rows[-1]) == 1 for x in nest.loads)
-        for nest in kernel.nests
-    )
-    tiling = tile(rows, max(1, wanted), 32 if in_lanes or largest == row_count else 1, kernel.nests)
+    wanted = max(1, min(BLOCK_ELEMENTS * row_count // largest, row_count // FEWEST_BLOCKS))
+    multiple = 32 if largest == row_count else 1
+    # Rows that lie side by side in memory will be lanes, and a block should use whole cache lines.
+    offsets = [x.index for nest in kernel.nests if nest.size == largest for x in nest.loads]
+    offsets += [x.offset for nest in kernel.nests if nest.size == largest for x in nest.stores]
+    for back, variable in enumerate(rows[:-3:-1]):
+        beside = [
+            x
+            for x in offsets
+            if x.stride(variable) == 1 and not x.variables <= {*rows[: len(rows) - back]}
+        ]
+        if beside:
+            multiple = 16 * rows[-1].extent if back else 32
+    tiling = tile(rows, max(wanted, multiple), multiple, kernel.nests)
     row_sizes = {buffer: buffer.aval.size // row_count for buffer in kernel.local}
     scratch = {b: tiling.block_size * size * b.aval.dtype.itemsize for b, size in row_sizes.items()}
     task = TaskBuilder(module, kernel, scratch)

@@ -11,7 +11,14 @@ import contextlib
 import itertools
 from collections.abc import Sequence
 
-from minijax.backends.cpu.schedule import Schedule, borders, choose_schedule, collapse, pieces
+from minijax.backends.cpu.schedule import (
+    Schedule,
+    borders,
+    choose_schedule,
+    collapse,
+    pieces,
+    substituted,
+)
 from minijax.backends.cpu.scope import Scope
 from minijax.backends.llvm.builder import Value
 from minijax.backends.llvm.operations import emit_operation
@@ -20,6 +27,7 @@ from minijax.lowering.fusion.expressions import Expressions, Substitution
 from minijax.lowering.fusion.index import Index, Variable, index_of
 from minijax.lowering.fusion.program import Mode, Nest, Store
 from minijax.primitives.broadcasting import accumulator
+from minijax.primitives.elementwise import add, mul
 from minijax.primitives.reductions import identity_of
 
 Totals = list[Value] | None  # one for each store that keeps a total; None outside reduced loops
@@ -27,6 +35,11 @@ Totals = list[Value] | None  # one for each store that keeps a total; None outsi
 
 def _keeps_total(store: Store) -> bool:
     return store.mode in (Mode.REDUCE, Mode.RUNNING)
+
+
+def _is_sum_of_products(store: Store) -> bool:
+    is_sum = store.mode is Mode.REDUCE and store.combiner is add
+    return is_sum and store.value.operation is mul and store.value.dtype.kind == "f"
 
 
 def _unroll(make: Expressions, nest: Nest, unrolled: Sequence[Variable]) -> Nest:
@@ -125,6 +138,13 @@ class _Loops:
             value = scope.known[store.value]
             if _keeps_total(store):
                 total = next(remaining)
+                if _is_sum_of_products(store) and not (
+                    self.across_lanes and scope.active < total.lanes
+                ):
+                    updated.append(
+                        b.multiply_add(*(scope.known[x] for x in store.value.operands), total)
+                    )
+                    continue
                 value = b.convert(value, total.dtype)
                 if self.across_lanes and scope.active < total.lanes:
                     value = b.splat(value, max(2, scope.lanes))
@@ -158,10 +178,24 @@ def _identity(scope: Scope, store: Store) -> Value:
     return scope.b.constant(-0.0 if keeps_sign else identity, dtype)
 
 
-def emit_nest(make: Expressions, scope: Scope, nest: Nest) -> None:
-    nest = collapse(make, nest)
-    schedule = choose_schedule(nest)
+def _emit_scheduled(make: Expressions, scope: Scope, nest: Nest, schedule: Schedule) -> None:
     if schedule.unrolled:
         nest = _unroll(make, nest, schedule.unrolled)
     order = sorted(nest.variables, key=lambda v: (v in nest.reduced, v is schedule.vector))
     _Loops(make, nest, schedule).run(scope.inside(), order, nest.stores, None)
+
+
+def emit_nest(make: Expressions, scope: Scope, nest: Nest) -> None:
+    nest = collapse(make, nest)
+    schedule = choose_schedule(nest)
+    if schedule.jammed is None:
+        _emit_scheduled(make, scope, nest, schedule)
+        return
+    variable, factor = schedule.jammed
+    for start, size, count in pieces([0, variable.extent], factor):
+        outer, inner = Variable("group", count), Variable("member", size)
+        loops = [x for v in nest.variables for x in ((outer, inner) if v is variable else (v,))]
+        piece = substituted(
+            make, nest, {variable: index_of(outer) * size + index_of(inner) + start}, loops
+        )
+        _emit_scheduled(make, scope, piece, schedule._replace(unrolled=(inner,)))

@@ -8,16 +8,27 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from minijax.backends.cpu.target import target
 from minijax.backends.llvm.builder import POINTER, Builder, Module, Value
 from minijax.core.dtypes import BOOL, INT32, INT64, DType
 
-TILE_ROWS = (6, 4, 2, 1)  # the shorter tiles are for the last rows
+TILE_ROWS = (6, 2)  # the short tile is for the last rows
 UNROLLING = 4
 # The most elements along a line of A, and the most bytes in a row of B or C.
 LONGEST_LINE, WIDEST_ROW = 320, 1024
+STEPS_PER_PREFETCH = 8
+LOOK_AHEAD = LONGEST_LINE // STEPS_PER_PREFETCH  # spare entries after the lines to prefetch
+
+
+class Variant(NamedTuple):
+    dtype: DType
+    width: int  # of a panel
+    by_rows: bool  # the lines of A are its rows, not its columns
+
+    def __str__(self) -> str:
+        return f"multiply_{self.dtype}_{'rows' if self.by_rows else 'columns'}_by_{self.width}"
 
 
 def block_strides(dtype: DType) -> tuple[int, int]:
@@ -34,54 +45,60 @@ def vector_lanes(dtype: DType) -> int:
 
 
 def panel_width(dtype: DType, columns: int) -> int:
-    """The columns of a tile: as many as the registers hold, unless much of that would be padding."""
+    """The columns of a tile: as many as the registers hold, unless much would be padding."""
     lanes, most = vector_lanes(dtype), (target().vector_registers - 4) // TILE_ROWS[0]
     widths = [vectors * lanes for vectors in range(most, 0, -1)]
     return min(widths, key=lambda width: -(-columns // width) * max(width + lanes / 4, 1.5 * lanes))
 
 
-def _build(name: str, dtype: DType, width: int, by_rows: bool, module: Module) -> None:
-    b = module.function([POINTER] * 3 + [INT64] * 3 + [BOOL])
-    left, right, out, rows, columns, depth, adds = b.arguments
+def _build(variant: Variant, module: Module) -> None:
+    b = module.function([*[POINTER] * 3, *[INT64] * 3, BOOL, POINTER, INT64])
+    left, right, out, rows, columns, depth, adds, upcoming, upcoming_count = b.arguments
+    dtype, width = variant.dtype, variant.width
     (line, stride), lanes = block_strides(dtype), vector_lanes(dtype)
-    left_row, left_step = (line, 1) if by_rows else (1, line)
-    vectors = range(0, width, lanes)
+    left_row, left_step = (line, 1) if variant.by_rows else (1, line)
+    vectors, (tall, short) = range(0, width, lanes), TILE_ROWS
 
-    def steps(
-        factors: Value, panel: Value, totals: list[Value], span: Any, count: int
+    def add_products(
+        scales: Sequence[Value], panel: Value, step: Value, count: int, totals: list[Value]
     ) -> list[Value]:
-        """Add the products for the depths in `span` to a tile, `count` in each iteration."""
-        with b.loop(span[1], totals, span[0], count, may_be_empty=True) as loop:
-            scales = b.element(factors, dtype, loop.index * left_step)
-            source = b.element(panel, dtype, loop.index * stride)
-            for step in range(count):
-                parts = [
-                    b.load(b.element(source, dtype, step * stride + n), dtype, lanes)
-                    for n in vectors
-                ]
-                sums, loop.values = iter(loop.values), []
-                for row in range(len(totals) // len(vectors)):
-                    place = b.element(scales, dtype, row * left_row + step * left_step)
-                    scale = b.splat(b.load(place, dtype), lanes)
-                    loop.values += [b.multiply_add(scale, part, next(sums)) for part in parts]
-        return loop.values
+        """`count` steps of the sum, from `step`, for the rows of A that start at `scales`."""
+        starts = [b.element(row, dtype, step * left_step) for row in scales]
+        source = b.element(panel, dtype, step * stride)
+        for n in range(count):
+            parts = [
+                b.load(b.element(source, dtype, n * stride + v), dtype, lanes) for v in vectors
+            ]
+            sums, totals = iter(totals), []
+            for start in starts:
+                scale = b.splat(b.load(b.element(start, dtype, n * left_step), dtype), lanes)
+                totals += [b.multiply_add(scale, part, next(sums)) for part in parts]
+        return totals
 
-    def tile(row: Value, column: Value, height: int) -> None:
-        factors, panel = b.element(left, dtype, row * left_row), b.element(right, dtype, column)
-        corner = b.element(out, dtype, row * stride + column)
-        totals = [b.splat(b.constant(0, dtype), lanes)] * (height * len(vectors))
-        done: Any = 0
-        if height == TILE_ROWS[0]:
-            done = depth & -UNROLLING
-            totals = steps(factors, panel, totals, (0, done), UNROLLING)
-        totals = steps(factors, panel, totals, (done, depth), 1)
-        places = [b.element(corner, dtype, r * stride + n) for r in range(height) for n in vectors]
-        with b.when(adds):
-            for place, total in zip(places, totals):
-                b.store(place, b.load(place, dtype, lanes) + total)
-        with b.when(~adds):
-            for place, total in zip(places, totals):
-                b.store(place, total)
+    def tile(
+        starts: Sequence[Value], targets: Sequence[Value], panel: Value, lines: Value | None
+    ) -> None:
+        totals, done = [b.splat(b.constant(0, dtype), lanes)] * (len(starts) * len(vectors)), 0
+        if lines is not None:
+            done = depth & -UNROLLING  # type: ignore[assignment]
+            with b.loop(done, totals, step=UNROLLING, may_be_empty=True) as loop:
+                entry = b.element(
+                    lines, POINTER, loop.index >> (STEPS_PER_PREFETCH.bit_length() - 1)
+                )
+                b.prefetch(b.load(entry, POINTER))
+                loop.values = add_products(starts, panel, loop.index, UNROLLING, loop.values)
+            totals = loop.values
+        with b.loop(depth, totals, done, may_be_empty=True) as loop:
+            loop.values = add_products(starts, panel, loop.index, 1, loop.values)
+        places = [b.element(row, dtype, n) for row in targets for n in vectors]
+        # All are read before any is written, since the last short tile may have one row twice.
+        sums = b.unless(
+            adds,
+            loop.values,
+            lambda: [b.load(x, dtype, lanes) + y for x, y in zip(places, loop.values)],
+        )
+        for place, total in zip(places, sums):
+            b.store(place, total)
 
     # Stale numbers in the padding of the last panel could be subnormal, and slow.
     rest = columns % width
@@ -89,33 +106,31 @@ def _build(name: str, dtype: DType, width: int, by_rows: bool, module: Module) -
         is_real = b.vector(range(width), INT32) < b.convert(rest, INT32)
         place = b.element(right, dtype, step.index * stride + (columns - rest))
         b.store(place, b.select(is_real, b.load(place, dtype, width), 0))
+    with b.loop(LOOK_AHEAD) as spare:
+        b.store(b.element(upcoming, POINTER, upcoming_count + spare.index), right)
 
-    tallest, *shorter = TILE_ROWS
-    with b.loop(columns, step=width) as panel:
-        row = rows - rows % tallest
-        with b.when(row > 0), b.loop(row, step=tallest) as strip:
-            tile(strip.index, panel.index, tallest)
-        for height in shorter:
-            fits = rows - row >= height
-            with b.when(fits):
-                tile(row, panel.index, height)
-            row = b.select(fits, row + height, row)
+    whole = rows - rows % tall
+    with b.loop(columns, [b.constant(0, INT64)], step=width) as panels:
+        panel, corner = (b.element(block, dtype, panels.index) for block in (right, out))
+        with b.loop(whole, panels.values, step=tall, may_be_empty=True) as strip:
+            first, target_row = (
+                b.element(left, dtype, strip.index * left_row),
+                b.element(corner, dtype, strip.index * stride),
+            )
+            starts = [b.element(first, dtype, n * left_row) for n in range(tall)]
+            targets = [b.element(target_row, dtype, n * stride) for n in range(tall)]
+            tile(starts, targets, panel, b.element(upcoming, POINTER, strip.values[0]))
+            strip.values = [b.minimum(strip.values[0] + depth / STEPS_PER_PREFETCH, upcoming_count)]
+        panels.values = strip.values
+        with b.loop(rows, start=whole, step=short, may_be_empty=True) as strip:
+            last = [b.minimum(strip.index + n, rows - 1) for n in range(short)]
+            starts = [b.element(left, dtype, row * left_row) for row in last]
+            tile(starts, [b.element(corner, dtype, row * stride) for row in last], panel, None)
     b.finish()
-    b.define(name)
+    b.define(str(variant))
 
 
-def multiply_blocks(
-    b: Builder,
-    dtype: DType,
-    width: int,
-    by_rows: bool,
-    blocks: Sequence[Value],
-    sizes: Sequence[int],
-    adds: Value,
-) -> None:
-    """`blocks` are A, B and C, and `sizes` the rows, columns and depth. The lines of A are its rows
-    or its columns. C is added to if `adds` holds, and overwritten otherwise."""
-    name = f"multiply_{dtype}_{'rows' if by_rows else 'columns'}_by_{width}"
-    b.call_shared(
-        name, functools.partial(_build, name, dtype, width, by_rows), [*blocks, *sizes, adds]
-    )
+def multiply_blocks(b: Builder, variant: Variant, arguments: Sequence[Value | int]) -> None:
+    """The arguments are A, B and C; the rows, columns and depth; whether to add to C and not to
+    overwrite it; and a list of addresses to prefetch meanwhile, with its length."""
+    b.call_shared(str(variant), functools.partial(_build, variant), arguments)

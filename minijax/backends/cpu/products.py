@@ -8,24 +8,20 @@ elementwise work after it cost no pass over memory. A convolution is a product w
 
 from __future__ import annotations
 
+import contextlib
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from minijax.backends.cpu import microkernel
 from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, TaskBuilder, kernel_work
 from minijax.backends.cpu.loops import emit_nest
-from minijax.backends.cpu.microkernel import (
-    LONGEST_LINE,
-    TILE_ROWS,
-    WIDEST_ROW,
-    block_strides,
-    multiply_blocks,
-    panel_width,
-    vector_lanes,
-)
 from minijax.backends.cpu.schedule import Tiling, tile
 from minijax.backends.cpu.scope import Scope
 from minijax.backends.cpu.threads import thread_count
-from minijax.backends.llvm.builder import Module
+from minijax.backends.llvm.builder import POINTER, Module, Value
 from minijax.core.abstract import ShapedArray
+from minijax.core.dtypes import INT64
 from minijax.lowering.fusion.expressions import (
     LOAD,
     Buffer,
@@ -46,7 +42,10 @@ from minijax.lowering.fusion.program import Nest, Product, Store
 
 # Three blocks of these sizes fit a second-level cache of 512 KiB. The width is in bytes.
 BLOCK_ROWS, BLOCK_DEPTH, BLOCK_WIDTH = 144, 256, 768
+SMALLEST_PREFETCHED = 2**20  # bytes; a smaller operand is in a cache already
+MOST_PREFETCHED_LINES = 4096  # for each operand
 Loops = tuple[Variable, ...]
+Values = dict[Variable, Index]
 
 
 class Orientation(NamedTuple):
@@ -58,11 +57,13 @@ class Orientation(NamedTuple):
     columns: Loops
 
 
+def _loads(operand: Expression) -> list[Expression]:
+    return [each for each in in_order([operand]) if each.operation is LOAD]
+
+
 def _stride(operand: Expression, variable: Variable) -> int:
     """The longest step in memory that one step of the variable takes."""
-    strides = [
-        each.index.stride(variable) for each in in_order([operand]) if each.operation is LOAD
-    ]
+    strides = [load.index.stride(variable) for load in _loads(operand)]
     return max((2**40 if stride is None else abs(stride) for stride in strides), default=0)
 
 
@@ -78,36 +79,32 @@ def _summing_order(product: Product, way: Orientation) -> Loops:
 
 
 def _cost(product: Product, way: Orientation) -> float:
-    """Cycles for the products, padding included, and for each element that is moved singly."""
+    """Cycles for the products, padding included, and for the elements that must be transposed."""
     dtype, summed = way.left.dtype, _summing_order(product, way)
     rows, columns, depth = map(extent_of, (way.rows, way.columns, summed))
-    width, lanes = panel_width(dtype, columns), vector_lanes(dtype)
+    width, lanes = microkernel.panel_width(dtype, columns), microkernel.vector_lanes(dtype)
     cycles = rows * depth * -(-columns // width) * max(width, 1.5 * lanes) / (2 * lanes)
     if not _is_contiguous(way.right, way.columns):
         cycles += depth * columns * -(-rows // BLOCK_ROWS)
     if not (_is_contiguous(way.left, summed) or _is_contiguous(way.left, way.rows)):
         cycles += rows * depth * -(-columns * dtype.itemsize // BLOCK_WIDTH)
-    stores = product.nests[0].stores
-    return cycles + rows * columns * sum(
-        each.offset.stride(way.columns[-1]) != 1 for each in stores
-    )
+    transposed = sum(each.offset.stride(way.columns[-1]) != 1 for each in product.nests[0].stores)
+    return cycles + rows * columns * transposed
 
 
-def _result_blocks(
-    way: Orientation, batch: int, width: int, parallel: bool
-) -> tuple[Tiling, Tiling]:
+def _result_blocks(way: Orientation, batch: int, width: int, threads: int) -> tuple[Tiling, Tiling]:
     """Blocks of rows and of columns: as large as the cache allows, but enough for all threads."""
     height, breadth = BLOCK_ROWS, BLOCK_WIDTH // way.left.dtype.itemsize
-    threads = thread_count() if parallel else 1
+    strip = microkernel.TILE_ROWS[0]
     for _ in range(8):
-        rows, columns = tile(way.rows, height, TILE_ROWS[0]), tile(way.columns, breadth, width)
+        rows, columns = tile(way.rows, height, strip), tile(way.columns, breadth, width)
         count = batch * rows.block_count * columns.block_count
         if count % threads == 0 or count >= 6 * threads:
             break
         if columns.block_size >= max(2 * width, rows.block_size):
             breadth = columns.block_size // 2
         else:
-            height = max(TILE_ROWS[0], rows.block_size // 2)
+            height = max(strip, rows.block_size // 2)
     return rows, columns
 
 
@@ -115,69 +112,131 @@ def _flat(loops: Loops) -> Index:
     return offset_of(map(index_of, loops), dense_strides([variable.extent for variable in loops]))
 
 
-def product_task(module: Module, make: Expressions, product: Product) -> Task:
-    ways = (
-        Orientation(product.left, product.rows, product.right, product.columns),
-        Orientation(product.right, product.columns, product.left, product.rows),
-    )
-    way = min(ways, key=lambda each: _cost(product, each))
-    dtype, summed = way.left.dtype, _summing_order(product, way)
-    batch_count, width = extent_of(product.batch), panel_width(dtype, extent_of(way.columns))
-    work = batch_count * int(_cost(product, way)) + kernel_work(product)
-    rows, columns = _result_blocks(way, batch_count, width, work >= PARALLEL_WORK)
-    depths = tile(summed, BLOCK_DEPTH)
-
-    # The left block is packed in the direction in which it lies in memory.
-    by_rows = _is_contiguous(way.left, summed) or not _is_contiguous(way.left, way.rows)
-    lines, (left_stride, stride) = rows if by_rows else depths, block_strides(dtype)
-    assert max(rows.block_size, depths.block_size) <= LONGEST_LINE
-    assert columns.block_size * dtype.itemsize <= WIDEST_ROW
-    sizes = lines.block_size * left_stride, depths.block_size * stride, rows.block_size * stride
-    left, right, totals = blocks = [Buffer(ShapedArray((size,), dtype)) for size in sizes]
-    task = TaskBuilder(module, product, {buffer: buffer.aval.nbytes for buffer in blocks})
-    b = task.b
-
-    def pack(
-        scope: Scope, target: Buffer, value: Expression, outer: Loops, inner: Loops, step: int
-    ) -> None:
-        store = Store(target, _flat(outer) * step + _flat(inner), value)
-        emit_nest(make, scope, Nest(outer + inner, (store,)))
-
-    def multiply(scope: Scope, values: dict[Variable, Index], down: Loops, across: Loops) -> None:
-        with b.loop(depths.block_count) as each:
-            for inner, more, deep in scope.blocks(depths, each.index):
-                new = Substitution(make, values | more)
-                pack(inner, right, new.value(way.right), deep, across, stride)
-                pack(
-                    inner,
-                    left,
-                    new.value(way.left),
-                    *((down, deep) if by_rows else (deep, down)),
-                    left_stride,
-                )
-                sizes = [extent_of(loops) for loops in (down, across, deep)]
-                multiply_blocks(
-                    b,
-                    dtype,
-                    width,
-                    by_rows,
-                    list(map(inner.address, blocks)),
-                    sizes,
-                    each.index > 0,
-                )
-        total = make.load(totals, _flat(down) * stride + _flat(across))
-        new = Substitution(make, values, {product.total: total})
-        emit_nest(
-            make,
-            scope,
-            Nest(down + across, tuple(x.substitute(new) for x in product.nests[0].stores)),
+class _ProductTask:
+    def __init__(self, module: Module, make: Expressions, product: Product) -> None:
+        self.make, self.product = make, product
+        ways = (
+            Orientation(product.left, product.rows, product.right, product.columns),
+            Orientation(product.right, product.columns, product.left, product.rows),
         )
+        self.way = way = min(ways, key=lambda each: _cost(product, each))
+        dtype, summed, batch = (
+            way.left.dtype,
+            _summing_order(product, way),
+            extent_of(product.batch),
+        )
+        self.width = microkernel.panel_width(dtype, extent_of(way.columns))
+        self.work = batch * int(_cost(product, way)) + kernel_work(product)
+        threads = thread_count() if self.work >= PARALLEL_WORK else 1
+        self.rows, self.columns = _result_blocks(way, batch, self.width, threads)
+        self.depths = tile(summed, BLOCK_DEPTH, 8)
+        self.count = batch * self.rows.block_count * self.columns.block_count
+        height, breadth, depth = (x.block_size for x in (self.rows, self.columns, self.depths))
+        assert max(height, depth) <= microkernel.LONGEST_LINE
+        assert breadth * dtype.itemsize <= microkernel.WIDEST_ROW
 
-    with b.loop(task.stop, start=task.start) as each:
-        rest, column = each.index / columns.block_count, each.index % columns.block_count
-        example, row = rest / rows.block_count, rest % rows.block_count
-        for in_batch, first, _ in task.scope.blocks(tile(product.batch, 1), example):
-            for in_rows, second, down in in_batch.blocks(rows, row):
-                for scope, third, across in in_rows.blocks(columns, column):
-                    multiply(scope, first | second | third, down, across)
-    return task.finish(batch_count * rows.block_count * columns.block_count, work)
+        # The left block is packed in the direction in which it lies in memory.
+        self.by_rows = _is_contiguous(way.left, summed) or not _is_contiguous(way.left, way.rows)
+        self.line, self.stride = microkernel.block_strides(dtype)
+        sizes = (
+            (height if self.by_rows else depth) * self.line,
+            depth * self.stride,
+            height * self.stride,
+        )
+        self.blocks = [Buffer(ShapedArray((size,), dtype)) for size in sizes]
+        self.upcoming = Buffer(
+            ShapedArray((2 * MOST_PREFETCHED_LINES + microkernel.LOOK_AHEAD,), INT64)
+        )
+        scratch = {buffer: buffer.aval.nbytes for buffer in (*self.blocks, self.upcoming)}
+        self.task = TaskBuilder(module, product, scratch)
+
+    def _enter(self, number: Value) -> Iterator[tuple[Scope, Values, Loops, Loops]]:
+        """Like `Scope.blocks`, for a block of the result: with its rows and its columns."""
+        rest, column = number / self.columns.block_count, number % self.columns.block_count
+        example, row = rest / self.rows.block_count, rest % self.rows.block_count
+        for in_batch, first, _ in self.task.scope.blocks(tile(self.product.batch, 1), example):
+            for in_rows, second, down in in_batch.blocks(self.rows, row):
+                for scope, third, across in in_rows.blocks(self.columns, column):
+                    yield scope, first | second | third, down, across
+
+    def _pack(
+        self, scope: Scope, block: Buffer, value: Expression, lines: Loops, along: Loops, step: int
+    ) -> None:
+        store = Store(block, _flat(lines) * step + _flat(along), value)
+        emit_nest(self.make, scope, Nest(lines + along, (store,)))
+
+    def _list_upcoming(self, number: Value, depth: Value) -> Value:
+        """List the cache lines that the next packing will read, and give their count.
+
+        The microkernel prefetches them as it goes, so memory is read while the products run.
+        """
+        b, cursor = self.task.b, self.task.b.allocate(8)
+        b.store(cursor, b.constant(0, INT64))
+        operands = [_loads(x)[-1:] for x in (self.way.right, self.way.left)]
+        loads = [
+            x
+            for each in operands
+            for x in each
+            if not x.operands and x.detail.aval.nbytes >= SMALLEST_PREFETCHED
+        ]
+        if loads:
+            is_last = (depth + 1).equals(self.depths.block_count)
+            number = b.minimum(number + b.convert(is_last, INT64), self.count - 1)
+            for outer, values, down, across in self._enter(number):
+                for scope, more, deep in outer.blocks(self.depths, b.select(is_last, 0, depth + 1)):
+                    for load in loads:
+                        offset = Substitution(self.make, values | more).index(load.index)
+                        self._list_lines(scope, load.detail, offset, down + deep + across, cursor)
+        return b.load(cursor, INT64)
+
+    def _list_lines(
+        self, scope: Scope, buffer: Buffer, offset: Index, loops: Loops, cursor: Value
+    ) -> None:
+        b, dtype, per_line = scope.b, buffer.aval.dtype, 64 // buffer.aval.dtype.itemsize
+        strides = {v: abs(offset.stride(v) or per_line) for v in loops if v in offset.variables}
+        steps = {
+            v: max(1, per_line // strides[v]) for v in sorted(strides, key=lambda v: -strides[v])
+        }
+        if math.prod(-(-v.extent // step) for v, step in steps.items()) > MOST_PREFETCHED_LINES:
+            return
+        with contextlib.ExitStack() as nested:
+            counters = {
+                v: nested.enter_context(b.loop(v.extent, step=n)).index for v, n in steps.items()
+            }
+            line = b.element(scope.address(buffer), dtype, scope.inside(counters).index(offset))
+            count = b.load(cursor, INT64)
+            b.store(b.element(scope.address(self.upcoming), POINTER, count), line)
+            b.store(cursor, count + 1)
+
+    def _multiply(
+        self, number: Value, scope: Scope, values: Values, down: Loops, across: Loops
+    ) -> None:
+        b, way, (left, right, _) = scope.b, self.way, self.blocks
+        with b.loop(self.depths.block_count) as step:
+            upcoming = scope.address(self.upcoming), self._list_upcoming(number, step.index)
+            for inner, more, deep in scope.blocks(self.depths, step.index):
+                new = Substitution(self.make, values | more)
+                lines, along = (down, deep) if self.by_rows else (deep, down)
+                self._pack(inner, right, new.value(way.right), deep, across, self.stride)
+                self._pack(inner, left, new.value(way.left), lines, along, self.line)
+                arguments = [
+                    *map(inner.address, self.blocks),
+                    *map(extent_of, (down, across, deep)),
+                ]
+                variant = microkernel.Variant(way.left.dtype, self.width, self.by_rows)
+                microkernel.multiply_blocks(b, variant, [*arguments, step.index > 0, *upcoming])
+
+    def build(self) -> Task:
+        task, product = self.task, self.product
+        with task.b.loop(task.stop, start=task.start) as each:
+            for scope, values, down, across in self._enter(each.index):
+                self._multiply(each.index, scope, values, down, across)
+                total = self.make.load(self.blocks[2], _flat(down) * self.stride + _flat(across))
+                new = Substitution(self.make, values, {product.total: total})
+                stores = tuple(store.substitute(new) for store in product.nests[0].stores)
+                emit_nest(self.make, scope, Nest(down + across, stores))
+        return task.finish(self.count, self.work)
+
+
+def product_task(module: Module, make: Expressions, product: Product) -> Task:
+    return _ProductTask(module, make, product).build()

@@ -29,6 +29,7 @@ from minijax.lowering.fusion.program import Mode, Nest
 LONGEST_SHUFFLED_STRIDE = 4
 MOST_BORDERS = 6
 UNROLLING_BUDGET = 320  # expressions after unrolling
+TRANSPOSED_SQUARE, JAMMED_ROWS = 8, 4
 MATHS_COST = 16  # a maths routine, in simple operations
 
 
@@ -36,6 +37,7 @@ class Schedule(NamedTuple):
     vector: Variable | None  # the loop that runs in lanes; it becomes the innermost of its kind
     lanes: int
     unrolled: tuple[Variable, ...]
+    jammed: tuple[Variable, int] | None = None  # an outer loop, of which several steps run together
 
 
 def operation_cost(nest: Nest) -> int:
@@ -164,6 +166,27 @@ def _interleaving(nest: Nest, variable: Variable, lanes: int, operations: int) -
     return factor
 
 
+def _jammed(nest: Nest, vector: Variable | None, lanes: int, operations: int) -> Schedule | None:
+    """Rows of a cheap reduction overlap their latencies. A transposing copy goes square by square."""
+    outer = [v for v in nest.variables if v is not vector and v not in nest.reduced]
+    if operations >= MATHS_COST or len(nest.expressions) > 16 or not outer or nest.size < 256:
+        return None
+    if nest.reduced:
+        is_short = vector is None or (vector in nest.reduced and vector.extent < 32 * lanes)
+        fits = is_short and outer[-1].extent >= JAMMED_ROWS and len(nest.stores) == 1
+        return (
+            Schedule(vector, lanes if vector else 1, (), (outer[-1], JAMMED_ROWS)) if fits else None
+        )
+    side = min(lanes, TRANSPOSED_SQUARE)
+    if vector is not None and vector.extent >= side and not nest.ordered:
+        for load in nest.loads:
+            if abs(load.index.stride(vector) or 0) > LONGEST_SHUFFLED_STRIDE:
+                for variable in outer:
+                    if load.index.stride(variable) == 1 and variable.extent >= side:
+                        return Schedule(vector, side, (), (variable, side))
+    return None
+
+
 def choose_schedule(nest: Nest) -> Schedule:
     varying = [each.dtype.itemsize for each in nest.expressions if each.variables]
     widest = max([*varying, *(store.value.dtype.itemsize for store in nest.stores)])
@@ -190,6 +213,8 @@ def choose_schedule(nest: Nest) -> Schedule:
         else:
             unrolled.insert(0, variable)
             size *= variable.extent
+    if not unrolled and (jammed := _jammed(nest, vector, lanes, operations)):
+        return jammed
     if vector is None:
         return Schedule(None, 1, tuple(unrolled))
     factor = 1 if unrolled else _interleaving(nest, vector, lanes, operations)
@@ -247,14 +272,14 @@ def _tile_size(extent: int, wanted: int, multiple: int) -> int:
 def tile(
     variables: Sequence[Variable], wanted: int, multiple: int = 1, nests: Sequence[Nest] = ()
 ) -> Tiling:
-    """Blocks of about `wanted` iterations; a cut innermost loop runs a `multiple` of that many."""
+    """Blocks of about `wanted` iterations; where it can, a `multiple` of that many."""
     if not variables:
         return Tiling((), None, (), [Piece(0, 1, 1)])
     axis = len(variables) - 1
     while axis and extent_of(variables[axis:]) <= wanted:
         axis -= 1
     tiled, inner = variables[axis], tuple(variables[axis + 1 :])
-    multiple = 1 if inner else multiple
+    multiple = -(-multiple // extent_of(inner)) if multiple % extent_of(inner) == 0 else 1
     size = _tile_size(tiled.extent, max(multiple, wanted // extent_of(inner)), multiple)
     is_innermost = any(nest.variables[-1] is tiled for nest in nests)
     cuts = borders(nests, tiled) if is_innermost else [0, tiled.extent]

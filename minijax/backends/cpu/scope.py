@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from minijax.backends.cpu.schedule import LONGEST_SHUFFLED_STRIDE, Tiling
@@ -89,9 +89,34 @@ class Scope:
 
     def compute(self, roots: Iterable[Expression]) -> None:
         """Emit all that the roots need and that is known here; the rest waits for an inner loop."""
-        for each in in_order(roots):
-            if each not in self.known and each.variables <= self.bound:
+        ready = [x for x in in_order(roots) if x not in self.known and x.variables <= self.bound]
+        if self.active > 2:
+            self._load_squares([x for x in ready if x.operation is LOAD and not x.operands])
+        for each in ready:
+            if each not in self.known:
                 self.known[each] = self._emit(each)
+
+    def _load_squares(self, loads: Sequence[Expression]) -> None:
+        """Strided loads that are the columns of a square are read as its rows, and transposed."""
+        b, side = self.b, self.active
+        if len(loads) < side or side != self.lanes:
+            return
+        by_place = {(load.detail, load.index): load for load in loads}
+        for load in loads:
+            if (
+                load in self.known
+                or abs(load.index.terms.get(self.lane, 0)) <= LONGEST_SHUFFLED_STRIDE
+            ):  # type: ignore[arg-type]
+                continue
+            columns: list[Any] = [by_place.get((load.detail, load.index + n)) for n in range(side)]
+            if None not in columns:
+                pointer, _, stride = self._locate(load.detail, load.index)
+                if stride:
+                    rows = [
+                        b.load(b.element(pointer, load.dtype, stride * n), load.dtype, side)
+                        for n in range(side)
+                    ]
+                    self.known.update(zip(columns, b.transposed(rows)))
 
     def _emit(self, each: Expression) -> Value:
         b, operation = self.b, each.operation

@@ -92,21 +92,20 @@ class Target:
         self.is_x86 = processor.triple.startswith("x86_64")
         self.vector_bytes = 64 if "+avx512f" in features else 32 if "+avx" in features else 16
         self.vector_registers = 16 if self.is_x86 and self.vector_bytes < 64 else 32
-        self.machine = (
-            llvm()
-            .Target.from_triple(processor.triple)
-            .create_target_machine(
-                cpu=processor.name,
-                features=processor.features,
-                opt=2,
-                reloc="pic",
-                codemodel="small",
-            )
-        )
+        self.machine = self._machine(level=2)
         compiler = VERSION, llvm().llvm_version_info, processor, Path(__file__).read_text()
         self.cache = DiskCache(cache_folder(), repr(compiler))
         self.names = itertools.count()
         self.shared: dict[str, Library] = {}
+
+    def _machine(self, level: int) -> Any:
+        triple, name, features = self.processor
+        kind = llvm().Target.from_triple(triple)
+        return kind.create_target_machine(name, features, level, reloc="pic", codemodel="small")
+
+    @functools.cached_property
+    def hasty_machine(self) -> Any:
+        return self._machine(level=0)
 
     @functools.cached_property
     def linker(self) -> Any:
@@ -119,12 +118,15 @@ class Target:
             self.shared[name] = self.compile(module, [name])
         return self.shared[name].address(name)
 
-    def object_code(self, text: str, to_registers: bool) -> bytes:
+    def object_code(self, module: Module) -> bytes:
         # A context keeps every constant that it has seen, so each module has its own.
-        with llvm().create_context() as context, llvm().parse_assembly(text, context) as parsed:
+        with (
+            llvm().create_context() as context,
+            llvm().parse_assembly(str(module), context) as parsed,
+        ):
             parsed.triple, parsed.data_layout = self.processor.triple, str(self.machine.target_data)
             parsed.verify()  # bad IR would take the process down
-            if to_registers:
+            if module.to_registers:
                 # The IR is already vectorised and hoisted, so this is the only pass worth its time.
                 tuning = llvm().create_pipeline_tuning_options()
                 with (
@@ -133,24 +135,21 @@ class Target:
                 ):
                     passes.add_sroa_pass()
                     passes.run(parsed, builder)
-            return self.machine.emit_object(parsed)
+            return (self.hasty_machine if module.is_cold else self.machine).emit_object(parsed)
 
     def compile(
         self,
         module: Module,
         exports: Iterable[str],
         imports: Mapping[str, int] | None = None,
-        to_registers: bool = False,
     ) -> Library:
-        """`to_registers` turns small stack buffers into registers."""
-        text = str(module)
-        key = self.cache.key(f"{to_registers}\n{text}")
+        key = self.cache.key(f"{module.is_cold} {module.to_registers}\n{module}")
         with _compiling:
             shared = {
                 name: self._shared_address(name, build) for name, build in module.shared.items()
             }
             if (code := self.cache.load(key)) is None:
-                code = self.object_code(text, to_registers)
+                code = self.object_code(module)
                 self.cache.save(key, code)
             builder = llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
             for name, address in (shared | dict(imports or {})).items():

@@ -1,8 +1,10 @@
 """The thread pool, in generated code.
 
-`parallel_for(task, arguments, count, chunk)` calls `task(arguments, start, stop, worker)` over
-`range(count)`. The caller takes chunks too, so it finishes alone if no worker comes, as in a forked
-child. Workers spin for a moment between jobs, then sleep on a lock and use no processor time.
+`parallel_for(task, arguments, count, share)` calls `task(arguments, start, stop, worker)` over
+`range(count)`, in chunks. Each thread starts with its own run of them, so that from one kernel to the
+next it finds the same rows in its cache, and then takes what others have left. The caller is one of
+the threads, so it finishes alone if no worker comes. Workers spin for a moment between jobs, then
+sleep on a lock and use no processor time.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ import ctypes
 import functools
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +25,12 @@ from minijax.core.dtypes import INT32, INT64
 
 # The pool's state, in 64-bit words; each group has its own cache line.
 BUSY = 0
-UNCLAIMED, TASK, ARGUMENTS, COUNT, CHUNK, CHUNKS = range(8, 14)
+TASK, ARGUMENTS, COUNT, SHARE = range(8, 12)  # SHARE is the number of chunks for each thread
 FINISHED = 16
-WORKERS, WORKER_WORDS = 24, 8
-ASLEEP, LOCK, NUMBER, POOL = range(4)  # within a worker's words
-SPINS = 20_000  # a few hundred microseconds
+THREADS, THREAD_WORDS = 24, 8
+UNCLAIMED, ASLEEP, LOCK, NUMBER, POOL = range(5)  # within a thread's words
+# A waiting thread offers its processor after each few spins, and sleeps after some 300 µs.
+SPINS, ROUNDS = 64, 160
 
 
 def _quota(root: Path) -> float:
@@ -57,21 +61,39 @@ def _word(b: Builder, base: Value, position: int) -> Value:
     return b.element(base, INT64, position)
 
 
-def _pause(b: Builder) -> None:
-    if target().is_x86:
-        b.call("llvm.x86.sse2.pause", [])
+def _thread_words(b: Builder, pool: Value, number: Value) -> Value:
+    return b.element(pool, INT64, number * THREAD_WORDS + THREADS)
 
 
-def _work(b: Builder, pool: Value, worker: Value | int) -> None:
-    """Claim chunks until none is left. A job cannot end, or change, while one of its chunks is held."""
-    with b.forever() as leave_if:
-        left = b.atomic("add", _word(b, pool, UNCLAIMED), -1)
-        leave_if(left <= 0)
-        count, chunk, chunks = (b.load(_word(b, pool, n), INT64) for n in (COUNT, CHUNK, CHUNKS))
-        task, arguments = (b.load(_word(b, pool, n), POINTER) for n in (TASK, ARGUMENTS))
-        start = (chunks - left) * chunk
-        b.call(task, [arguments, start, b.minimum(start + chunk, count), worker])
-        b.atomic("add", _word(b, pool, FINISHED), 1)
+def _spin(b: Builder, check: Callable[[], None]) -> None:
+    with b.loop(SPINS):
+        check()
+        if target().is_x86:
+            b.call("llvm.x86.sse2.pause", [])
+    if hasattr(os, "sched_yield"):  # the thread that we wait for may be waiting for this processor
+        b.call("sched_yield", [], INT32)
+
+
+def _build_work(module: Module, threads: int) -> None:
+    """`work(pool, thread)` claims chunks. A job cannot end, or change, while one is held."""
+    b = module.function([POINTER, INT64])
+    pool, thread = b.arguments
+    with b.loop(threads) as turn:
+        owner = (thread + turn.index) % threads
+        unclaimed = _word(b, _thread_words(b, pool, owner), UNCLAIMED)
+        with b.forever() as leave_if:
+            leave_if(b.atomic_load(unclaimed) <= 0)
+            left = b.atomic("add", unclaimed, -1)
+            leave_if(left <= 0)
+            count, share = (b.load(_word(b, pool, n), INT64) for n in (COUNT, SHARE))
+            task, arguments = (b.load(_word(b, pool, n), POINTER) for n in (TASK, ARGUMENTS))
+            chunk = (owner + 1) * share - left
+            start, stop = ((chunk + n) * count / (share * threads) for n in (0, 1))
+            with b.when(start < stop):
+                b.call(task, [arguments, start, stop, thread])
+            b.atomic("add", _word(b, pool, FINISHED), 1)
+    b.finish()
+    b.define("work", exported=False)
 
 
 def _build_worker(module: Module) -> None:
@@ -80,55 +102,42 @@ def _build_worker(module: Module) -> None:
     pool, lock = (b.load(_word(b, own, n), POINTER) for n in (POOL, LOCK))
 
     def has_work() -> Value:
-        return b.atomic_load(_word(b, pool, UNCLAIMED)) > 0
+        return b.atomic_load(_word(b, own, UNCLAIMED)) > 0
 
-    def sleep() -> None:
-        b.call("PyThread_acquire_lock", [lock, b.constant(1, INT32)], INT32)
-
-    spins = b.allocate(8)
     with b.forever():
-        b.store(spins, b.constant(0, INT64))
         with b.forever() as leave_if:
-            leave_if(has_work())
-            _pause(b)
-            spun = b.load(spins, INT64) + 1
-            b.store(spins, spun)
-            with b.when(spun > SPINS):
-                # Whoever clears ASLEEP decides: if the caller does, it releases the lock once.
-                b.atomic("xchg", _word(b, own, ASLEEP), 1)
-                with b.when(has_work()):
-                    leave_if(b.atomic("xchg", _word(b, own, ASLEEP), 0).equals(1))
-                sleep()
-                b.store(spins, b.constant(0, INT64))
-        _work(b, pool, b.load(_word(b, own, NUMBER), INT64))
+            with b.loop(ROUNDS):
+                _spin(b, lambda: leave_if(has_work()))
+            # Whoever clears ASLEEP decides: if the caller does, it releases the lock once.
+            b.atomic("xchg", _word(b, own, ASLEEP), 1)
+            with b.when(has_work()):
+                leave_if(b.atomic("xchg", _word(b, own, ASLEEP), 0).equals(1))
+            b.call("PyThread_acquire_lock", [lock, b.constant(1, INT32)], INT32)
+        b.call("work", [pool, b.load(_word(b, own, NUMBER), INT64)])
     b.finish()
     b.define("worker")
 
 
 def _build_parallel_for(module: Module, threads: int) -> None:
     b = module.function([POINTER, POINTER, INT64, INT64])
-    task, arguments, count, chunk = b.arguments
+    task, arguments, count, share = b.arguments
     module.external("pool")
     pool = b.symbol("pool")
     with b.when(b.atomic("xchg", _word(b, pool, BUSY), 1).equals(1)):  # another thread has the pool
         b.call(task, [arguments, 0, count, 0])
         b.finish()
-    chunks = (count + chunk - 1) / chunk
-    job = {TASK: task, ARGUMENTS: arguments, COUNT: count, CHUNK: chunk, CHUNKS: chunks}
+    job = {TASK: task, ARGUMENTS: arguments, COUNT: count, SHARE: share}
     for position, value in (job | {FINISHED: b.constant(0, INT64)}).items():
         b.store(_word(b, pool, position), value)
-    b.atomic("xchg", _word(b, pool, UNCLAIMED), chunks)
-    with b.loop(b.minimum(chunks, threads), start=1) as workers:
-        own = b.element(pool, INT64, workers.index * WORKER_WORDS + WORKERS)
-        with b.when(b.atomic_load(own).equals(1)), b.when(b.atomic("xchg", own, 0).equals(1)):
+    with b.loop(threads) as each:
+        own = _thread_words(b, pool, each.index)
+        b.atomic("xchg", _word(b, own, UNCLAIMED), share)
+        with b.when(b.atomic("xchg", _word(b, own, ASLEEP), 0).equals(1)):
             b.call("PyThread_release_lock", [b.load(_word(b, own, LOCK), POINTER)])
-    _work(b, pool, 0)
+    b.call("work", [pool, 0])
     with b.forever() as leave_if:
-        with b.loop(SPINS):
-            leave_if(b.atomic_load(_word(b, pool, FINISHED)).equals(chunks))
-            _pause(b)
-        if hasattr(os, "sched_yield"):  # the worker may be waiting for this processor
-            b.call("sched_yield", [], INT32)
+        finished = _word(b, pool, FINISHED)
+        _spin(b, lambda: leave_if(b.atomic_load(finished).equals(share * threads)))
     b.atomic("xchg", _word(b, pool, BUSY), 0)
     b.finish()
     b.define("parallel_for")
@@ -151,9 +160,11 @@ def python_functions(module: Module) -> dict[str, int]:
 class Pool:
     def __init__(self) -> None:
         self.threads = thread_count()
-        words = np.zeros(WORKERS + WORKER_WORDS * (self.threads + 2), np.uint64)
+        words = np.zeros(THREADS + THREAD_WORDS * (self.threads + 2), np.uint64)
         self.state = words[-words.ctypes.data % 64 // 8 :]
         module = Module()
+        module.is_cold = True
+        _build_work(module, self.threads)
         _build_worker(module)
         _build_parallel_for(module, self.threads)
         imports = python_functions(module) | {"pool": self.state.ctypes.data}
@@ -176,7 +187,7 @@ class Pool:
         )
         self.state[:] = 0
         for number in range(1, self.threads):
-            own = self.state[WORKERS + WORKER_WORDS * number :]
+            own = self.state[THREADS + THREAD_WORDS * number :]
             own[LOCK], own[NUMBER], own[POOL] = new_lock(), number, self.state.ctypes.data
             acquire(int(own[LOCK]), 1)
             start(self.library.address("worker"), own.ctypes.data)

@@ -121,6 +121,9 @@ Shared = Callable[["Module"], None]
 
 
 class Module:
+    is_cold = False  # its code runs so little that compiling it quickly matters more
+    to_registers = False  # it has small stack buffers that should become registers
+
     def __init__(self) -> None:
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
@@ -221,6 +224,18 @@ class Builder:
         return self.emit(
             f"shufflevector {x}, {second}, {self.vector(picks, INT32)}", x.dtype, len(picks)
         )
+
+    def transposed(self, rows: Sequence[Value]) -> list[Value]:
+        """The columns of a square of vectors, by swapping ever smaller blocks across the diagonal."""
+        size, rows, block = len(rows), list(rows), len(rows) // 2
+        while block:
+            for n in (n for n in range(size) if not n & block):
+                upper, lower = rows[n], rows[n + block]
+                picks = [size + lane - block if lane & block else lane for lane in range(size)]
+                rows[n] = self.shuffle(upper, picks, lower)
+                rows[n + block] = self.shuffle(upper, [pick + block for pick in picks], lower)
+            block //= 2
+        return rows
 
     def lane(self, x: Value, position: int) -> Value:
         return x if x.lanes == 1 else self.emit(f"extractelement {x}, i32 {position}", x.dtype)
@@ -353,7 +368,8 @@ class Builder:
         )
 
     def prefetch(self, pointer: Value) -> None:
-        self.call("llvm.prefetch.p0", [pointer, *(self.constant(n, INT32) for n in (0, 3, 1))])
+        """Ask for a line to be brought to the second-level cache. Any address is harmless."""
+        self.call("llvm.prefetch.p0", [pointer, *(self.constant(n, INT32) for n in (0, 2, 1))])
 
     def copy(self, target: Value, source: Value, size: int) -> None:
         arguments = [target, source, self.constant(size, INT64), self.constant(False, BOOL)]
@@ -428,13 +444,23 @@ class Builder:
             self.jump(after)
         self.start(after)
 
-    def unless(self, condition: Value, usual: Value, rare: Callable[[], Value]) -> Value:
-        """`usual`, but `rare()` if the condition holds, which is computed only then."""
+    def unless(
+        self,
+        condition: Value,
+        usual: Sequence[Value],
+        other: Callable[[], Sequence[Value]],
+        rarely: bool = False,
+    ) -> list[Value]:
+        """`usual`, but `other()` if the condition holds, which is computed only then."""
         before = self.block
-        with self.when(condition, rarely=True):
-            other, inside = rare(), self.block
-        choices = f"[{usual.text}, %{before}], [{other.text}, %{inside}]"
-        return self.emit(f"phi {usual.type} {choices}", usual.dtype, usual.lanes)
+        with self.when(condition, rarely):
+            values, inside = other(), self.block
+        return [
+            self.emit(
+                f"phi {x.type} [{x.text}, %{before}], [{y.text}, %{inside}]", x.dtype, x.lanes
+            )
+            for x, y in zip(usual, values)
+        ]
 
     @contextlib.contextmanager
     def forever(self) -> Iterator[Callable[[Value], None]]:

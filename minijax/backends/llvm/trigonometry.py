@@ -89,6 +89,7 @@ def _evaluate(b: Builder, r: Value, n: Value, name: str) -> Value:
 
 def _build_large(symbol: str, name: str, dtype: DType, module: Module) -> None:
     """`symbol(sizes, results, count)` replaces the results of the large, finite sizes."""
+    module.is_cold = True
     b = module.function([POINTER, POINTER, INT64])
     sizes, results, count = b.arguments
     with b.loop(count) as loop:
@@ -104,16 +105,16 @@ def _periodic(name: str, b: Builder, x: Value) -> Value:
     size = absolute(b, x)
     usual = _evaluate(b, *_reduce(b, size, name), name)
 
-    def large() -> Value:
+    def large() -> list[Value]:
         sizes, results = (b.allocate(x.lanes * x.dtype.itemsize, 16) for _ in range(2))
         b.store(sizes, size)
         b.store(results, usual)
         symbol = f"large_{name}_{x.dtype}"
         build = functools.partial(_build_large, symbol, name, x.dtype)
         b.call_shared(symbol, build, [sizes, results, x.lanes])
-        return b.load(results, x.dtype, x.lanes)
+        return [b.load(results, x.dtype, x.lanes)]
 
-    result = b.unless(b.any_lane(size > LARGE[x.dtype]), usual, large)
+    (result,) = b.unless(b.any_lane(size > LARGE[x.dtype]), [usual], large, rarely=True)
     if name == "cos":
         return result
     bits = dtypes.unsigned(x.dtype)
@@ -121,7 +122,17 @@ def _periodic(name: str, b: Builder, x: Value) -> Value:
     return b.bitcast(b.bitcast(result, bits) ^ sign, x.dtype)
 
 
-emit_sin, emit_cos = functools.partial(_periodic, "sin"), functools.partial(_periodic, "cos")
+def emit_sin(b: Builder, x: Value) -> Value:
+    if x.lanes > 1:
+        return _periodic("sin", b, x)
+    # A scalar is in a chain where latency counts, so it skips a reduction that would subtract 0.
+    near = odd_polynomial(b, x, coefficients.SIN)
+    is_near = (absolute(b, x) < 1.5) & x.differs(0)  # the polynomial loses the sign of zero
+    return b.unless(~is_near, [near], lambda: [_periodic("sin", b, x)])[0]
+
+
+def emit_cos(b: Builder, x: Value) -> Value:
+    return _periodic("cos", b, x)
 
 
 def emit_tan(b: Builder, x: Value) -> Value:

@@ -160,8 +160,11 @@ class Index:
             return whole
         if factored := rest._factored(divisor):
             return whole + factored[1] // (divisor // factored[0])
-        if isinstance(atom := rest.as_atom(), Quotient):
-            return whole + atom.inner // (atom.divisor * divisor)
+        for atom, coefficient in rest.terms.items():
+            if coefficient == 1 and type(atom) is Quotient:  # (a + q//d) // n is (a*d + q) // (d*n)
+                joined = (rest - index_of(atom)) * atom.divisor + atom.inner
+                if not joined._factored(atom.divisor * divisor):
+                    return whole + joined // (atom.divisor * divisor)
         return whole + index_of(Quotient(rest, divisor))
 
     def __mod__(self, divisor: int) -> Index:
@@ -178,12 +181,6 @@ class Index:
             return self
         low, high = min(max(self.low, low), high), max(min(self.high, high), low)
         return Index(low) if low == high else index_of(Clamp(self, low, high))
-
-    def as_atom(self) -> Atom | None:
-        if not self.constant and len(self.terms) == 1:
-            ((atom, coefficient),) = self.terms.items()
-            return atom if coefficient == 1 else None
-        return None
 
     def atoms(self) -> Iterator[Atom]:
         """All atoms, those inside divisions and clamps included."""

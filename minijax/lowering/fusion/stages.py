@@ -65,6 +65,19 @@ def dense_offset(position: Sequence[Index], shape: Shape) -> Index:
     return offset_of(position, dense_strides(shape))
 
 
+def _passed_through(cases: Sequence[Computation]) -> dict[int, int]:
+    """For each parameter that a case returns, perhaps with updates, the result that it becomes."""
+    found: dict[int, int] = {}
+    for case in cases:
+        positions = {parameter: position for position, parameter in enumerate(case.parameters)}
+        for number, result in enumerate(case.results):
+            while result.opcode is scatter_p:
+                result = result.operands[0]
+            if result in positions and number not in found.values():
+                found.setdefault(positions[result], number)
+    return found
+
+
 class Stages:
     def __init__(
         self, make: Expressions, computation: Computation, inputs: Sequence[Buffer]
@@ -327,6 +340,10 @@ class Stages:
                 Loop(inputs, outputs, test, flag, steps_of(self.make, body, inputs, outputs)),
             )
         elif opcode is branch_p:
+            # A result that is an operand, updated or not, starts as that operand, like a carry.
+            for position, result in _passed_through(instruction.computations()).items():
+                self.grouping.fence(Copy(inputs[1 + position], outputs[result]))
+                inputs[1 + position] = outputs[result]
             cases = [
                 steps_of(self.make, case, inputs[1:], outputs)
                 for case in instruction.computations()

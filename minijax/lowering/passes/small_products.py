@@ -13,6 +13,7 @@ from minijax.lowering.hlo.graph import GraphBuilder, Instruction
 from minijax.primitives.bitwise import and_, or_
 from minijax.primitives.contraction import dot_p, free_axes
 from minijax.primitives.elementwise import add, mul
+from minijax.primitives.movement import inverse_order, transpose_p
 from minijax.primitives.reductions import REDUCTIONS
 
 _REDUCTION_WITH = {combiner: reduction for reduction, combiner in REDUCTIONS.items()}
@@ -34,14 +35,33 @@ def expand_small_product(builder: GraphBuilder, instruction: Instruction) -> Ins
     if instruction.aval.kind == "f" and _deserves_tiles(rows, columns, math.prod(depths)):
         return None
 
+    # The axes of the terms are the result's and then the summed ones, by their numbers in that order.
     rank, shared = instruction.aval.ndim, len(batch[0])
-    summed = range(rank, rank + len(depths))
-    places = [range(shared, shared + len(free[0])), range(shared + len(free[0]), rank)]
+    own = [range(shared, shared + len(free[0])), range(shared + len(free[0]), rank)]
+    sizes, summed = instruction.shape + depths, range(rank, rank + len(depths))
     factors = []
     for side, x in enumerate(operands):
-        ordered = builder.transpose(x, batch[side] + free[side] + contracted[side])
-        axes = [*range(shared), *places[side], *summed]
-        factors.append(builder.broadcast(ordered, instruction.shape + depths, axes))
+        numbers = dict(
+            zip(batch[side] + free[side] + contracted[side], (*range(shared), *own[side], *summed))
+        )
+        labels = [numbers[axis] for axis in range(x.aval.ndim)]
+        if x.opcode is transpose_p:
+            x, labels = x.operands[0], [labels[axis] for axis in inverse_order(x.params["order"])]
+        factors.append((x, labels))
+    # They are laid out as the larger operand is, so that a long sum is split along its memory.
+    larger = max(factors, key=lambda factor: factor[0].aval.size)[1]
+    layout = [number for number in range(len(sizes)) if number not in larger] + larger
+    if instruction.aval.size * math.prod(depths) < 4096:
+        layout.sort()
+    spread = []
+    for x, labels in factors:
+        places = [layout.index(label) for label in labels]
+        ordered = builder.transpose(x, inverse_order(places))
+        spread.append(builder.broadcast(ordered, tuple(sizes[n] for n in layout), sorted(places)))
     times, plus = (and_, or_) if instruction.aval.kind == "b" else (mul, add)
-    terms = builder.add(times, *factors)
-    return builder.add(_REDUCTION_WITH[plus], terms, axes=tuple(summed)) if depths else terms
+    terms = builder.add(times, *spread)
+    if depths:
+        terms = builder.add(
+            _REDUCTION_WITH[plus], terms, axes=tuple(sorted(map(layout.index, summed)))
+        )
+    return builder.transpose(terms, inverse_order([number for number in layout if number < rank]))

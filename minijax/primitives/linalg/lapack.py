@@ -17,6 +17,7 @@ import numpy as np
 from minijax.core.abstract import ShapedArray
 from minijax.core.dtypes import DType
 from minijax.core.trace import Rule
+from minijax.primitives.linalg.blas_threads import threads_for
 
 Results = Sequence[np.ndarray] | None
 
@@ -46,11 +47,12 @@ def for_each_matrix(shape: Rule, rule: Rule) -> Rule:
         types = result_types(*[ShapedArray(x.shape, x.dtype) for x in operands], **params)
         avals = types if isinstance(types, list) else [types]
         is_empty = not any(aval.size for aval in avals)
-        results = None if stack or is_empty else rule(*operands, **params)
-        if results is None:
-            results = [np.full(aval.shape, _filler(aval), aval.dtype) for aval in avals]
-            if stack and not is_empty:
-                _fill(results, operands, len(stack), functools.partial(rule, **params))
+        with threads_for(max(math.prod(x.shape[len(stack) :]) for x in operands)):
+            results = None if stack or is_empty else rule(*operands, **params)
+            if results is None:
+                results = [np.full(aval.shape, _filler(aval), aval.dtype) for aval in avals]
+                if stack and not is_empty:
+                    _fill(results, operands, len(stack), functools.partial(rule, **params))
         return list(results) if avals is types else results[0]
 
     return numpy
