@@ -100,6 +100,8 @@ def arguments(dtype, count, random):
         signs * info.tiny * 2 ** random.uniform(-info.nmant, 2, count),
         # The numbers of each format that lie closest to a multiple of pi / 2.
         np.array([16367173 * 2.0**72, 6381956970095103 * 2.0**797]),
+        # Hard for acos, logistic, sinh, atanh, sin and cos, from sweeps over every float32.
+        np.array([0.96921903, -5.5417747, 0.031200487, 0.12414077, 26.740952, 22.028563]),
     ]
     return np.concatenate([kind.astype(dtype) for kind in kinds])
 
@@ -190,6 +192,35 @@ def test_a_result_does_not_depend_on_its_neighbours(name, dtype):
     one_by_one = compiled(lambda *xs: lax.map(lambda row: function(*row), xs), *arrays)
     order = np.random.default_rng(0).permutation(one_by_one.size)
     assert same_numbers(compiled(function, *(x[order] for x in arrays)), one_by_one[order]).all()
+
+
+EXACT = {
+    "exp": [0],
+    "exp2": [0, 1, -1, 10, -100],
+    "expm1": [-np.inf],
+    "logistic": [0, np.inf],
+    "cos": [0, 1e-20],
+    "cosh": [0, 1e-20],
+    "tanh": [np.inf, -np.inf],
+    "erf": [np.inf, -np.inf],
+    "erfc": [0, -np.inf],
+    "rsqrt": [1, 4, 0.25],
+    "cbrt": [1, 8, -27, 1000],
+}
+
+
+@pytest.mark.parametrize("dtype", MARKS)
+@pytest.mark.parametrize("name", EXACT)
+def test_the_values_that_everyone_knows_are_exact(name, dtype):
+    x = np.array(EXACT[name], dtype)
+    assert list(compiled(getattr(lax, name), x)) == list(exact(name, x).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", MARKS)
+def test_small_whole_powers_are_exact(dtype):
+    bases, exponents = np.meshgrid(np.arange(-10, 11), np.arange(8))
+    got = compiled(lax.pow, bases.astype(dtype), exponents.astype(dtype))
+    np.testing.assert_array_equal(got, bases**exponents)
 
 
 def every_value(half):

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tests.fuzz.operations import OPERATIONS, operation
+from tests.fuzz.operations import operation
 from tests.fuzz.writer import DATA_BOUND, Function, Unsuitable, require
 
 DEEPEST = 2
@@ -33,7 +33,7 @@ def _operands(w):
 
 def _successor(w, x, carried, counter):
     """The next value of a carry: another carry, an update of itself, or anything of its type."""
-    way = w.choice("swap", "row", "row", "add", "add", "move", "any", "any")
+    way = w.choice("swap", "row", "row", "add", "add", "move", "product", "any", "any")
     if way == "swap":
         return w.choice(*(y for y in carried if (y.shape, y.dtype) == (x.shape, x.dtype)))
     if way == "row" and x.ndim and x.size:
@@ -46,6 +46,9 @@ def _successor(w, x, carried, counter):
     if way == "move" and x.ndim:
         moved = w.choice("jnp.flip({0})", "jnp.roll({0}, 1, -1)", "{0}.T.reshape({0}.shape)")
         x = w.emit(moved.format(x))
+    if way == "product" and x.ndim and x.shape[-1] ** 2 <= 4 * w.largest:
+        square = w.within(w.like(x.shape[-1:] * 2, x.dtype, 0.7), DATA_BOUND)
+        x = w.emit(f"{x} @ {square}", x.bound * DATA_BOUND * x.shape[-1])
     y = w.like(x.shape, x.dtype, 0.05)
     if way != "any":
         y = w.emit(f"{x} {'^' if x.kind == 'b' else '+'} {y}", x.bound + y.bound)
@@ -53,7 +56,7 @@ def _successor(w, x, carried, counter):
 
 
 def _body(w, carried, counter):
-    write(w, w.random.choices(OPERATIONS, k=w.between(0, 4)))
+    write(w, w.random.choices(w.operations, k=w.between(0, 4)))
     return [_successor(w, x, carried, counter) for x in carried]
 
 

@@ -179,6 +179,8 @@ def static_slice(w):
 @operation(3)
 def pad(w):
     x = w.pick(rank=1)
+    if w.chance(0.03):
+        x = w.emit(f"{x}[:0]")
     padding = [(0, 0, 0)] * x.ndim
     for axis in w.axes(x):
         edges = (0, 1, 1, 2, 5, 17, *((-1, -2) if x.shape[axis] > 4 else ()))
@@ -209,6 +211,7 @@ def constant(w):
     positions = f"lax.broadcasted_iota('int32', {x.shape}, {w.axis(x)})"
     table = f"jnp.array({[w.between(0, 4) for _ in range(x.shape[-1] % 40)]}, '{x.dtype}')"
     forms = [f"({positions} % 5).astype('{x.dtype}')", f"jnp.full_like({x}, {w.between(0, 2)})"]
+    forms.append(f"jnp.asarray(np.broadcast_to(data(0, {x.shape[-1:]}, '{x.dtype}'), {x.shape}))")
     y = w.emit(w.choice(*forms, *[table] * (x.shape[-1] < 40)))
     w.emit(f"{x} + {y}", x.bound + 4)
 
@@ -317,6 +320,10 @@ def _reduce(w, x, axes):
 @operation(5)
 def reduction(w):
     x = w.pick(rank=1)
+    if w.largest > 2000 and w.chance(0.25):  # long enough to be split into a tree
+        x = w.like(w.choice((16411,), (40000,), (521, 3), (2, 1031, 9), (2, 20011)), x.dtype)
+    elif w.chance(0.03):
+        x = w.emit(f"{x}[:0]")
     _reduce(w, x, w.axes(x))
 
 

@@ -18,6 +18,23 @@ TRANSFORMATIONS = ("vmap", "jvp", "vjp", "vjp", "vmap", "map", "jit", "checkpoin
 DTYPES = ("float32",) * 10 + ("float64", "int32") * 2 + tuple(KINDS)
 LARGEST = (60, 300, 300, 1500, 1500, 1500, 20_000, 70_000)  # elements of an argument
 
+# Half of the programs keep to a few operations, so that these meet each other more often.
+THEMES = (
+    *[()] * 3,
+    (
+        "transpose",
+        "reshape",
+        "broadcast",
+        "reverse",
+        "static_slice",
+        "pad",
+        "concatenate",
+        "pooling",
+    ),
+    ("arithmetic", "normalisation", "reduction", "running", "transpose", "reshape", "layer"),
+    ("arithmetic", "update", "gather", "reverse", "transpose", "stencil", "while_loop", "switch"),
+)
+
 ENDING = """
 if __name__ == "__main__":
     with minijax.enable_x64(X64):
@@ -88,7 +105,7 @@ def build(seed, operations):
     operations = operations[: MOST_OPERATIONS // (1 + 2 * len(transformations))]
     dtype, largest = chooser.choice(DTYPES), chooser.choice(LARGEST)
     x64, differentiated = dtype in WIDE or chooser.random() < 0.2, "vjp" in transformations
-    w = Writer(chooser, dtype, largest, x64, differentiated)
+    w = Writer(chooser, operations, dtype, largest, x64, differentiated)
     with minijax.enable_x64(x64):
         w.visible.append(w.new_input(w.shape(w.choice(1, 2, 2, 2, 3, 4)), dtype))
         write(w, operations)
@@ -112,7 +129,8 @@ def build(seed, operations):
 @strategies.composite
 def programs(draw):
     seed = draw(strategies.integers(0, 2**32))
-    each = strategies.sampled_from(OPERATIONS)
+    theme = random.Random(seed).choice(THEMES)
+    each = strategies.sampled_from([x for x in OPERATIONS if not theme or x.__name__ in theme])
     operations = draw(strategies.lists(each, min_size=2 + seed % 9, max_size=MOST_OPERATIONS))
     # Hypothesis likes to repeat a draw, and the same seed would give the same shapes.
     seed = random.Random(str([seed, *(each.__name__ for each in operations)])).getrandbits(32)

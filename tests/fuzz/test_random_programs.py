@@ -103,6 +103,6 @@ def test_only_rounding_excuses_a_difference(monkeypatch):
         statements, values = [Statement([y], expression)], {"v0": x, "v1": y}
         return Program(statements, values, ("v1",), frozenset(["v0"]), (), 0, False, False, False)
 
-    assert check(program("(v0 / 3) * 3 - v0")).kind == EXCUSED
     fill_tails_with_zeros(monkeypatch)
+    assert check(program("(v0 / 7 * 3 - 20).max()")).kind == EXCUSED
     assert check(program("(v0 * 3 - 20).max()")).kind == MISMATCH

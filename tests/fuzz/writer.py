@@ -70,7 +70,8 @@ def names_in(text):
 
 
 class Writer:
-    def __init__(self, random, dtype, largest, x64, differentiated):
+    def __init__(self, random, operations, dtype, largest, x64, differentiated):
+        self.operations = operations  # inner functions draw from these too
         self.random, self.dtype, self.largest = random, dtype, largest
         self.differentiated = differentiated
         self.dtypes = [name for name in KINDS if x64 or name not in WIDE]
@@ -102,7 +103,7 @@ class Writer:
 
     def size(self, room):
         if self.is_square and self.sizes and self.chance(0.8):
-            return self.sizes[0] if self.sizes[0] <= room else self.between(1, 3)
+            return self.sizes[0] if self.sizes[0] <= room else min(self.between(1, 3), room or 1)
         if self.is_square and not self.sizes:
             room = min(room, math.isqrt(self.largest))
         elif self.chance(0.008):
