@@ -11,6 +11,7 @@ import mpmath as mp
 mp.mp.dps = 120
 TARGET = Path("minijax/backends/llvm/coefficients.py")
 HALF_LN2 = mp.log(2) / 2 * mp.mpf("1.001")
+EIGHTH_TURN = mp.mpf("0.79")  # a little over pi / 4
 LOG_LIMIT = (3 - 2 * mp.sqrt(2)) ** 2 * mp.mpf("1.001")
 
 
@@ -41,8 +42,15 @@ FITS = [
         (0, LOG_LIMIT),
         (0, 9),
     ),
-    ("SIN", "sin(r) = r + r**3 * P(r**2)", odd_tail(mp.sin), (0, mp.mpf("1.59") ** 2), (5, 9)),
-    ("TAN", "tan(r) = r + r**3 * P(r**2)", odd_tail(mp.tan), (0, mp.mpf("0.795") ** 2), (0, 15)),
+    ("SIN", "sin(r) = r + r**3 * P(r**2)", odd_tail(mp.sin), (0, EIGHTH_TURN**2), (4, 7)),
+    (
+        "COS",
+        "cos(r) = 1 + r**2 * (-1/2 + r**2 * P(r**2))",
+        lambda z: (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2,
+        (0, EIGHTH_TURN**2),
+        (3, 6),
+    ),
+    ("TAN", "tan(r) = r + r**3 * P(r**2)", odd_tail(mp.tan), (0, EIGHTH_TURN**2), (0, 15)),
     ("ATAN", "atan(r) = r + r**3 * P(r**2)", odd_tail(mp.atan), (0, 1), (9, 21)),
     ("TANH", "tanh(x) = x + x**3 * P(x**2)", odd_tail(mp.tanh), (0, mp.mpf("0.625") ** 2), (5, 11)),
     (

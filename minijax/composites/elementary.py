@@ -74,12 +74,11 @@ def _cosh(x: Array) -> Array:
 
 
 def _logistic(x: Array) -> Array:
-    """e / (1 + e) with e = exp(x) below zero, so that tiny results keep their digits."""
+    """With e = exp(-|x|) and q = e / (1 + e): 1 - q above zero and e (1 - q) below, where a tiny
+    result keeps the digits of e."""
     small = exp(neg(abs_(x)))
-    total = add(small, 1)
-    quotient = div(select(lt(x, 0), small, 1), total)
-    lost = sub(small, sub(total, 1))  # by rounding the sum; 3/4 stands for 1 / total
-    return sub(quotient, mul(quotient, mul(lost, 0.75)))
+    whole = select(lt(x, 0), small, 1)
+    return sub(whole, mul(whole, div(small, add(small, 1))))
 
 
 def _log_of_twice_or_log1p(size: Array, otherwise: Array) -> Array:
@@ -128,6 +127,6 @@ _FORMULAS: dict[Primitive, Rule] = {
     transcendental.atanh: _atanh,
 }
 for _primitive, _formula in _FORMULAS.items():
-    # These two chain too many roundings to stay within 2 ULP in float32.
-    _delicate = _primitive in (transcendental.asin, transcendental.acosh)
+    # These chain too many roundings to stay within 2 ULP in float32.
+    _delicate = _primitive.name in ("asin", "acos", "sinh", "acosh", "atanh")
     _primitive.decompose = _computed_in(dtypes.FLOAT64 if _delicate else dtypes.FLOAT32, _formula)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import threading
+from typing import Any
 
 
 def fork_safe_lock() -> threading.RLock:
     """A lock for the whole process. Never take one inside another that was made before it."""
-    lock = threading.RLock()
+    lock: Any = threading.RLock()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit
-        )  # type: ignore[attr-defined]
+        )
     return lock

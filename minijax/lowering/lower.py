@@ -57,9 +57,12 @@ def _decompose(
 
     try:
         with override(disable_jit=False, evaluate_constants=False):
-            return stage_closed(function, avals)
+            jaxpr = stage_closed(function, avals)
     except _NotDecomposed:
         return None
+    declared = primitive.result_type(avals, dict(params))  # type: ignore[call-overload]
+    primitive.check_results("decompose", declared, jaxpr.out_avals)
+    return jaxpr
 
 
 _cached_decomposition = functools.lru_cache(maxsize=2048)(_decompose)

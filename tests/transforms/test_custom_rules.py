@@ -213,3 +213,20 @@ def test_a_missing_rule_is_named():
     ):
         with pytest.raises(NotImplementedError, match=f"`bare`.*{rule}"):
             transformed(1.0)
+
+
+@pytest.mark.parametrize(
+    "wrong", [lambda x: x[:1], lambda x: np.tile(x, 2), lambda x: x.astype(np.int8)]
+)
+@pytest.mark.parametrize("rule", ["numpy", "decompose"])
+def test_a_rule_that_breaks_its_declared_type_is_caught(rule, wrong):
+    faulty = Primitive(
+        "faulty",
+        shape=lambda x: x,
+        library=rule == "numpy",
+        **{
+            rule: wrong if rule == "numpy" else lambda x: jnp.asarray(wrong(np.ones(3, np.float32)))
+        },
+    )
+    with pytest.raises((TypeError, RuntimeError), match="faulty"):
+        jit(lambda x: faulty(x) + 1)(jnp.arange(3.0))

@@ -38,7 +38,7 @@ def _library_function(calls: Sequence[Instruction]) -> Any:
             call.opcode,
             call.params,
             [operand.aval for operand in call.operands],
-            call.aval if call.opcode.multiple_results else [call.aval],
+            list(call.aval) if call.opcode.multiple_results else [call.aval],
         )
         for call in calls
     ]
@@ -50,9 +50,9 @@ def _library_function(calls: Sequence[Instruction]) -> Any:
                 _view(addresses[slot], aval) for slot, aval in enumerate([*inputs, *outputs], 1)
             ]
             results = run_on_host(opcode, views[: len(inputs)], params)
-            for view, result in zip(
-                views[len(inputs) :], results if opcode.multiple_results else [results], strict=True
-            ):
+            results = list(map(np.asarray, results if opcode.multiple_results else [results]))
+            opcode.check_results("numpy", outputs, results)
+            for view, result in zip(views[len(inputs) :], results):
                 view[...] = result
             addresses[0] = 0
         except BaseException as error:

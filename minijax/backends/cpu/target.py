@@ -15,6 +15,7 @@ from minijax.core.locks import fork_safe_lock
 from minijax.release import VERSION
 
 Made = TypeVar("Made")
+LIBRARIES_PER_LINKER = 64
 
 # What `MINIJAX_CPU` may name, with the features that this machine needs to run such code.
 _VERSION_3 = ("avx", "avx2", "fma", "bmi2")
@@ -107,10 +108,6 @@ class Target:
     def hasty_machine(self) -> Any:
         return self._machine(level=0)
 
-    @functools.cached_property
-    def linker(self) -> Any:
-        return llvm().create_lljit_compiler(self.machine, suppress_errors=True)
-
     def _shared_address(self, name: str, build: Shared) -> int:
         if name not in self.shared:
             module = Module()
@@ -156,7 +153,10 @@ class Target:
                 builder.import_symbol(name, address)
             for name in exports:
                 builder.export_symbol(name)
-            return Library(builder.link(self.linker, f"library{next(self.names)}"))
+            # A linker keeps some 10 KB for each library until it dies, with the last of them.
+            if (number := next(self.names)) % LIBRARIES_PER_LINKER == 0:
+                self.linker = llvm().create_lljit_compiler(self.machine, suppress_errors=True)
+            return Library(builder.link(self.linker, f"library{number}"))
 
 
 target = once(lambda: Target(chosen_processor()))

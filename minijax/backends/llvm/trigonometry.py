@@ -1,6 +1,6 @@
 """Sine, cosine, tangent and atan2, for float32 and float64 of any width.
 
-A multiple of pi is subtracted in three parts, which is exact enough up to `LARGE`. Beyond it a
+A multiple of pi/2 is subtracted in three parts, which is exact enough up to `LARGE`. Beyond it a
 rarely taken branch calls a scalar routine that reduces with as many bits of 1/pi as x needs.
 """
 
@@ -17,6 +17,7 @@ from minijax.backends.llvm.exponentials import (
     absolute,
     for_dtype,
     odd_polynomial,
+    polynomial,
     rounder,
     with_sign_of,
 )
@@ -31,21 +32,16 @@ def _flip_sign(b: Builder, x: Value, bit: Value) -> Value:
     return b.bitcast(b.bitcast(x, bit.dtype) ^ (bit << (8 * x.dtype.itemsize - 1)), x.dtype)
 
 
-def _reduce(b: Builder, x: Value, name: str) -> tuple[Value, Value]:
-    """`(r, n)` with x = r + n pi for sin, r + (n - 1/2) pi for cos, and r + n pi/2 for tan."""
-    period = 0.5 if name == "tan" else 1.0
-    if name == "cos":
-        shifted = b.multiply_add(x, 1 / math.pi, 0.5) + rounder(x.dtype)
-    else:
-        shifted = b.multiply_add(x, 1 / (period * math.pi), rounder(x.dtype))
+def _reduce(b: Builder, x: Value) -> tuple[Value, Value]:
+    """`(r, n)` with x = r + n pi/2 and |r| <= pi/4. Only the lowest bits of n are meaningful."""
+    shifted = b.multiply_add(x, 2 / math.pi, rounder(x.dtype))
     multiple = shifted - rounder(x.dtype)
-    multiple = multiple - 0.5 if name == "cos" else multiple
     for part in for_dtype(coefficients.PI, x):
-        x = b.fma(multiple, -period * part, x)
+        x = b.fma(multiple, -part / 2, x)
     return x, b.bitcast(shifted, dtypes.unsigned(x.dtype))
 
 
-def _reduce_large(b: Builder, x: Value, name: str) -> tuple[Value, Value]:
+def _reduce_large(b: Builder, x: Value) -> tuple[Value, Value]:
     """The same for one large positive float64, from x/pi modulo 2 with 127 fractional bits."""
     bits = b.bitcast(x, UINT64)
     mantissa = (bits & (2**52 - 1)) | 2**52
@@ -64,27 +60,32 @@ def _reduce_large(b: Builder, x: Value, name: str) -> tuple[Value, Value]:
         + b.multiply_high(mantissa, window[1])
         + b.convert(low < middle, UINT64)
     )
-    if name == "cos":
-        high = high + 2**62
-    elif name == "tan":
-        high, low = b.intrinsic("fshl", high, low, 1), low << 1
-    n = (high + 2**62) >> 63
-    high, low = b.intrinsic("fshl", high, low, 1), low << 1  # the signed distance from n
+    n = (high + 2**61) >> 62
+    high, low = b.intrinsic("fshl", high, low, 2), low << 2  # the signed distance from n
     negative = high >> 63
     high, low = high ^ -negative, low ^ -negative
     leading = high >> 11 << 11  # exact as a float64
     head = b.convert(leading, FLOAT64)
     tail = b.multiply_add(b.convert(low, FLOAT64), 2.0**-64, b.convert(high - leading, FLOAT64))
-    scale = 2.0 ** (-65 if name == "tan" else -64)
-    pi, pi_low = (part * scale for part in for_dtype(coefficients.PI, x)[:2])
+    pi, pi_low = (part * 2.0**-65 for part in for_dtype(coefficients.PI, x)[:2])
     return _flip_sign(b, b.fma(head, pi, b.fma(tail, pi, head * pi_low)), negative), n
+
+
+def _near_zero(b: Builder, r: Value, name: str) -> Value:
+    if name == "sin":
+        return odd_polynomial(b, r, coefficients.SIN)
+    square = r * r
+    series = b.multiply_add(square, polynomial(b, square, coefficients.COS), -0.5)
+    return b.multiply_add(square, series, 1)
 
 
 def _evaluate(b: Builder, r: Value, n: Value, name: str) -> Value:
     if name == "tan":
         tangent = odd_polynomial(b, r, coefficients.TAN)
         return b.select((n & 1).equals(0), tangent, -1 / tangent)
-    return _flip_sign(b, odd_polynomial(b, r, coefficients.SIN), n)
+    n = n + 1 if name == "cos" else n
+    value = b.select((n & 1).equals(0), _near_zero(b, r, "sin"), _near_zero(b, r, "cos"))
+    return _flip_sign(b, value, n >> 1)
 
 
 def _build_large(symbol: str, name: str, dtype: DType, module: Module) -> None:
@@ -95,7 +96,7 @@ def _build_large(symbol: str, name: str, dtype: DType, module: Module) -> None:
     with b.loop(count) as loop:
         x = b.load(b.element(sizes, dtype, loop.index), dtype)
         with b.when((x > LARGE[dtype]) & (x < math.inf)):
-            result = _evaluate(b, *_reduce_large(b, b.convert(x, FLOAT64), name), name)
+            result = _evaluate(b, *_reduce_large(b, b.convert(x, FLOAT64)), name)
             b.store(b.element(results, dtype, loop.index), b.convert(result, dtype))
     b.finish()
     b.define(symbol)
@@ -103,7 +104,7 @@ def _build_large(symbol: str, name: str, dtype: DType, module: Module) -> None:
 
 def _periodic(name: str, b: Builder, x: Value) -> Value:
     size = absolute(b, x)
-    usual = _evaluate(b, *_reduce(b, size, name), name)
+    usual = _evaluate(b, *_reduce(b, size), name)
 
     def large() -> list[Value]:
         sizes, results = (b.allocate(x.lanes * x.dtype.itemsize, 16) for _ in range(2))
@@ -122,17 +123,15 @@ def _periodic(name: str, b: Builder, x: Value) -> Value:
     return b.bitcast(b.bitcast(result, bits) ^ sign, x.dtype)
 
 
-def emit_sin(b: Builder, x: Value) -> Value:
+def _wave(name: str, b: Builder, x: Value) -> Value:
     if x.lanes > 1:
-        return _periodic("sin", b, x)
+        return _periodic(name, b, x)
     # A scalar is in a chain where latency counts, so it skips a reduction that would subtract 0.
-    near = odd_polynomial(b, x, coefficients.SIN)
-    is_near = (absolute(b, x) < 1.5) & x.differs(0)  # the polynomial loses the sign of zero
-    return b.unless(~is_near, [near], lambda: [_periodic("sin", b, x)])[0]
+    is_near = (absolute(b, x) < 0.78) & x.differs(0)  # the polynomial loses the sign of zero
+    return b.unless(~is_near, [_near_zero(b, x, name)], lambda: [_periodic(name, b, x)])[0]
 
 
-def emit_cos(b: Builder, x: Value) -> Value:
-    return _periodic("cos", b, x)
+emit_sin, emit_cos = functools.partial(_wave, "sin"), functools.partial(_wave, "cos")
 
 
 def emit_tan(b: Builder, x: Value) -> Value:

@@ -163,7 +163,7 @@ class Index:
         for atom, coefficient in rest.terms.items():
             if coefficient == 1 and type(atom) is Quotient:  # (a + q//d) // n is (a*d + q) // (d*n)
                 joined = (rest - index_of(atom)) * atom.divisor + atom.inner
-                if not joined._factored(atom.divisor * divisor):
+                if rest == index_of(atom) or not joined._factored(atom.divisor * divisor):
                     return whole + joined // (atom.divisor * divisor)
         return whole + index_of(Quotient(rest, divisor))
 

@@ -1,0 +1,56 @@
+"""Matrix products at the edges of their tiles and blocks. Small integers make every sum exact."""
+
+import numpy as np
+import pytest
+
+import minijax
+import minijax.numpy as jnp
+from minijax import lax
+
+
+def whole(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("layout", ["ij,jk->ik", "ji,jk->ik", "ij,kj->ik", "ij,jk->ki"])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(6, 64, 16), (7, 67, 9), (5, 701, 257), (331, 5, 67), (191, 331, 4)],
+)
+def test_products_with_remainders(layout, rows, depth, columns):
+    sizes = {"i": rows, "j": depth, "k": columns}
+    x, y = (whole(*map(sizes.get, part)) for part in layout[:5].split(","))
+    result = minijax.jit(lambda x, y: jnp.maximum(jnp.einsum(layout, x, y), -5))(x, y)
+    np.testing.assert_array_equal(result, np.maximum(np.einsum(layout, x, y), -5))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_with_operands_large_enough_to_prefetch(dtype):
+    x, y = whole(3, 301, 523, dtype=dtype), whole(3, 523, 211, dtype=dtype)
+    with minijax.enable_x64(True):
+        np.testing.assert_array_equal(minijax.jit(jnp.matmul)(x, y), x @ y)
+
+
+def test_products_keep_nan_and_infinity_in_their_own_row():
+    x, y = whole(13, 40), np.abs(whole(40, 21)) + 1
+    x[12, 3], x[5, 0] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(minijax.jit(jnp.matmul)(x, y), x @ y)
+
+
+@pytest.mark.parametrize("numbers", [("NCHW", "OIHW", "NCHW"), ("NHWC", "HWIO", "NHWC")])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_products_of_a_convolution_and_its_gradient(numbers, stride):
+    sizes = {"N": 2, "C": 9, "I": 9, "O": 20, "H": 19, "W": 23}
+    x = whole(*map(sizes.get, numbers[0]))
+    w = whole(*map((sizes | {"H": 3, "W": 3}).get, numbers[1]))
+
+    def both(x, w):
+        def convolve(x, w):
+            return lax.conv_general_dilated(x, w, (stride,) * 2, "SAME", dimension_numbers=numbers)
+
+        y, back = minijax.vjp(convolve, x, w)
+        return y, *back(jnp.sign(y))
+
+    for actual, expected in zip(minijax.jit(both)(x, w), both(x, w)):
+        np.testing.assert_array_equal(actual, expected)

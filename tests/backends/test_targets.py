@@ -1,0 +1,87 @@
+"""Other processors: older x86 ones are run, and others are compiled for."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import minijax
+from minijax.backends.cpu import entry, microkernel, schedule, threads
+from minijax.backends.cpu.driver import Driver
+from minijax.backends.cpu.target import Processor, Target, chosen_processor, llvm
+from minijax.backends.llvm.builder import Module
+from minijax.core.jaxpr import Jaxpr
+from minijax.transforms.compilation import fused_program
+from tests.backends.processes import run
+from tests.operations.table import all_rows
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
+ROOT = Path(__file__).parents[2]
+
+
+@on_x86
+@pytest.mark.parametrize("name", ["haswell", "x86-64-v2"])
+def test_a_slice_of_the_suite_on_an_older_processor(name):
+    if name == "haswell" and not llvm().get_host_cpu_features().get("avx2"):
+        pytest.skip("this processor is older still")
+    assert name in run("from minijax.cli import info; info.run()", MINIJAX_CPU=name)
+    chosen = "test_products or (test_jit and (arithmetic: or reductions: or products: or nn:))"
+    files = ["tests/operations/test_table.py", "tests/backends/test_products.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen]
+    environment = os.environ | {"MINIJAX_CPU": name}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:]
+
+
+def test_an_unknown_processor_is_refused(monkeypatch):
+    monkeypatch.setenv("MINIJAX_CPU", "pentium")
+    with pytest.raises(ValueError, match=r"MINIJAX_CPU.*haswell.*pentium"):
+        chosen_processor()
+
+
+def test_a_processor_beyond_this_one_is_refused(monkeypatch):
+    monkeypatch.setenv("MINIJAX_CPU", "haswell")
+    monkeypatch.setattr(llvm(), "get_host_cpu_features", lambda: {"avx": True, "bmi2": True})
+    with pytest.raises(ValueError, match="needs avx2, fma"):
+        chosen_processor()
+
+
+def modules_of(function, *args):
+    closed = minijax.make_jaxpr(function)(*args)
+    open_jaxpr = closed.jaxpr
+    jaxpr = Jaxpr(open_jaxpr.constvars + open_jaxpr.invars, open_jaxpr.outvars, open_jaxpr.eqns)
+    return Driver(fused_program(jaxpr, closed.consts)).module
+
+
+@pytest.mark.parametrize(
+    ("processor", "every"),
+    [
+        (Processor("aarch64-unknown-linux-gnu", "generic", "+neon"), 1),
+        (Processor("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f"), 8),
+    ],
+    ids=["aarch64", "avx512"],
+)
+def test_the_operation_table_compiles_for_another_processor(processor, every, monkeypatch):
+    llvm().initialize_all_targets()
+    llvm().initialize_all_asmprinters()
+    other = Target(processor)
+    for user in (microkernel, schedule, threads):
+        monkeypatch.setattr(user, "target", lambda: other)
+    runtime, square = Module(), np.ones((200, 200), np.float32)
+    entry._build_call(runtime)
+    threads._build_work(runtime, 4)
+    threads._build_worker(runtime)
+    threads._build_parallel_for(runtime, 4)
+    rows = [row for row in all_rows().values() if row.traceable][::every]
+    modules = [runtime, modules_of(lambda x: minijax.numpy.sin(x.T @ x @ x.T), square)]
+    modules += [modules_of(row.function, *row.sample()) for row in rows]
+    for build in {name: build for m in modules for name, build in m.shared.items()}.values():
+        build(modules[0])
+    machine_code = 62 if other.is_x86 else 183  # in the ELF header
+    for module in modules:
+        assert other.is_x86 or "llvm.x86" not in str(module)
+        assert other.object_code(module)[18] == machine_code
