@@ -1,3 +1,6 @@
+import itertools
+import math
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -203,3 +206,27 @@ WIDE, SQUARE = np.ones((2, 3), np.float32), np.eye(3, dtype=np.float32)
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def det_by_permutations(a):
+    orders = np.array(list(itertools.permutations(range(len(a)))))
+    signs = np.linalg.det(np.eye(len(a))[orders]).astype(np.float32)
+    return signs @ math.prod(a[row, column] for row, column in enumerate(orders.T))
+
+
+@pytest.mark.parametrize("derivative", [minijax.grad, minijax.hessian])
+def test_derivatives_of_det_with_several_zero_pivots(derivative):
+    shift, dense = np.eye(4, k=1), np.triu(np.arange(1, 17).reshape(4, 4) / 8, 1)
+    singular = [shift, shift.T, dense, dense[::-1], shift @ shift, np.diag([1, 0, 2, 0])]
+    stack = jnp.array([*singular, np.diag([0, 3, 0, 0]), 0 * shift, random(4, 4)])
+    expected = minijax.vmap(derivative(det_by_permutations))(stack)
+    ours = derivative(linalg.det)
+    np.testing.assert_allclose([ours(a) for a in stack], expected, atol=1e-5)
+    np.testing.assert_allclose(minijax.jit(minijax.vmap(ours))(stack), expected, atol=1e-5)
+
+
+def test_mapped_gradient_of_det_branches_around_the_singular_case():
+    mapped = minijax.vmap(minijax.vmap(minijax.grad(linalg.det)))
+    jaxpr = minijax.make_jaxpr(mapped)(random(2, 3, 4, 4))
+    names = [equation.primitive.name for equation in jaxpr.eqns]
+    assert (names.count("cond"), names.count("lu")) == (1, 1)

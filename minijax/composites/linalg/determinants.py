@@ -11,6 +11,7 @@ from typing import Any
 
 from minijax.core import dtypes
 from minijax.core.array import Array
+from minijax.primitives.bitwise import and_
 from minijax.primitives.broadcasting import reduce_sum, zeros
 from minijax.primitives.elementwise import (
     abs_,
@@ -30,22 +31,24 @@ from minijax.primitives.elementwise import (
 )
 from minijax.primitives.linalg.factorizations import lu_p
 from minijax.primitives.linalg.matrices import (
+    column_numbers,
     diagonal,
     identity,
     on_diagonal,
-    per_column,
     per_matrix,
     permute_rows,
     product,
+    row_numbers,
     trace_of_product,
-    transposed,
     triangle,
 )
 from minijax.primitives.linalg.solves import lu_solve_p
-from minijax.primitives.movement import iota, reshape
-from minijax.primitives.reductions import reduce_max, reduce_prod
+from minijax.primitives.movement import concatenate, iota, reshape
+from minijax.primitives.reductions import reduce_max, reduce_min, reduce_prod
 from minijax.primitives.transcendental import log
+from minijax.transforms.control.cond import cond
 from minijax.transforms.custom_derivatives import custom_jvp
+from minijax.transforms.custom_vmap import custom_vmap
 
 
 def _signed_pivots(factors: Array, swaps: Array) -> Array:
@@ -86,29 +89,60 @@ def _det(a: Array, factors: Array, swaps: Array, order: Array) -> Array:
     return reduce_prod(_signed_pivots(factors, swaps), [a.ndim - 2])
 
 
-def _adjugate(a: Array, factors: Array, swaps: Array, order: Array) -> Array:
-    """det(A) A^-1, which also exists where A is singular.
+def _regular_adjugate(a: Array, factors: Array, swaps: Array, order: Array) -> Array:
+    return mul(per_matrix(_det(a, factors, swaps, order), a), _inverse(a, factors, order))
 
-    Raising a zero pivot to the size of the others gives the factors of a regular B = A + u v^T,
-    and adj(A) = det(B) ((1 - v^T B^-1 u) B^-1 + B^-1 u v^T B^-1). Without a zero pivot u is zero.
-    With several, the rank is taken to be below n - 1, where the adjugate is zero.
+
+def _rank_raiser(factors: Array, order: Array) -> Array:
+    """A matrix E of rank one such that A + E has a higher rank than A. It is zero if A is regular.
+
+    U has a null vector that ends at its first zero pivot, and a left one that starts at its last.
+    So an entry in the row of the last and the column of the first adds one to its rank.
     """
-    last, size = [a.ndim - 2], a.shape[-1]
-    pivots = diagonal(factors)
-    vanished = eq(pivots, 0)
-    largest = convert(reduce_max(abs_(pivots), last), a.dtype)
-    raised = select(vanished, per_matrix(select(eq(largest, 0), 1, largest), pivots), 0)
-    regular = add(factors, select(on_diagonal(a), per_column(raised, a), 0))
-    lower = add(triangle(factors, lower=True, strict=True), identity(a, size, size))
-    column = (*pivots.shape, 1)
-    u = permute_rows(product(lower, reshape(raised, column)), order, inverse=True)
-    v = reshape(convert(vanished, a.dtype), column)
-    inverse = _inverse(a, regular, order)
-    right, left = product(inverse, u), product(transposed(v), inverse)
-    kept = sub(1, trace_of_product(left, u))
-    whole = add(mul(per_matrix(kept, a), inverse), product(right, left))
-    several = gt(reduce_sum(convert(vanished, dtypes.INT32), last), 1)
-    return mul(per_matrix(select(several, 0, _det(a, regular, swaps, order)), a), whole)
+    size, last = factors.shape[-1], [factors.ndim - 2]
+    vanished = eq(diagonal(factors), 0)
+    places = iota(dtypes.INT32, vanished.shape, last[0])
+    row = per_matrix(reduce_max(select(vanished, places, -1), last), factors)
+    column = per_matrix(reduce_min(select(vanished, places, size), last), factors)
+    largest = reduce_max(abs_(triangle(factors, lower=False)), [*last, factors.ndim - 1])
+    entry = per_matrix(convert(select(eq(largest, 0), 1, largest), factors.dtype), factors)
+    there = and_(eq(row_numbers(factors), row), eq(column_numbers(factors), column))
+    lower = add(triangle(factors, lower=True, strict=True), identity(factors, size, size))
+    return permute_rows(product(lower, select(there, entry, 0)), order, inverse=True)
+
+
+def _singular_adjugate(a: Array, factors: Array, swaps: Array, order: Array) -> Array:
+    """The adjugate is affine along a matrix E of rank one: it is the mean of those of A +- E.
+
+    Two such steps make a matrix of rank n - 2 regular. At a lower rank the adjugate and its first
+    derivative are zero.
+    """
+    for _ in range(2):
+        step = _rank_raiser(factors, order)
+        a = concatenate([reshape(move(a, step), (1, *a.shape)) for move in (add, sub)], 0)
+        factors, swaps, order = lu_p.bind(stop_gradient(a))
+    vanished = and_(on_diagonal(a), eq(factors, 0))
+    singular = reduce_max(vanished, [a.ndim - 2, a.ndim - 1])
+    adjugates = _regular_adjugate(a, select(vanished, 1, factors), swaps, order)
+    return mul(reduce_sum(select(per_matrix(singular, a), 0, adjugates), [0, 1]), 0.25)
+
+
+@custom_vmap
+def _any_in_batch(flags: Array) -> Array:
+    """Whether any flag of any example is set, so that a `cond` on it stays one under `vmap`."""
+    return gt(reduce_sum(convert(flags, dtypes.INT32), range(flags.ndim)), 0)
+
+
+_any_in_batch.def_vmap(lambda size, batched, flags: (_any_in_batch(flags), False))
+
+
+def _adjugate(a: Array, factors: Array, swaps: Array, order: Array) -> Array:
+    """det(A) A^-1, which also exists where A is singular."""
+    vanished = eq(diagonal(factors), 0)
+    if (known := vanished.known_value()) is not None:
+        return (_singular_adjugate if known.any() else _regular_adjugate)(a, factors, swaps, order)
+    singular = _any_in_batch(vanished)
+    return cond(singular, _singular_adjugate, _regular_adjugate, a, factors, swaps, order)
 
 
 @_det.defjvp
