@@ -121,15 +121,13 @@ class Primitive:
 
     def check_results(self, rule: str, declared: Any, results: Sequence[Any]) -> None:
         """Compiled code trusts the shape rule, so another rule's results must agree with it."""
-        expected = [
-            (x.shape, x.dtype)
-            for x in (declared if isinstance(declared, list | tuple) else [declared])
-        ]
-        if [(x.shape, x.dtype) for x in results] != expected:
+        expected = declared if isinstance(declared, list | tuple) else [declared]
+        if [(x.shape, x.dtype) for x in results] != [(x.shape, x.dtype) for x in expected]:
+            found, wanted = (
+                ", ".join(f"{x.dtype}{list(x.shape)}" for x in each) for each in (results, expected)
+            )
             raise TypeError(
-                f"The {rule} rule of `{self.name}` returned "
-                f"{', '.join(f'{x.dtype}{list(x.shape)}' for x in results)}, but its shape rule says "
-                f"{', '.join(f'{dtype}{list(shape)}' for shape, dtype in expected)}."
+                f"The {rule} rule of `{self.name}` returned {found}, not the declared {wanted}."
             )
 
     def __repr__(self) -> str:

@@ -36,7 +36,7 @@ _FAMILIES = """
 """
 __all__ = [
     name
-    for family in _FAMILIES.split()  # noqa: SIM905
+    for family in _FAMILIES.split()
     for name in importlib.import_module(f"{__name__}.{family}").__all__
 ]
 

@@ -50,7 +50,7 @@ def _common_type(types: tuple[Any, ...], widen: Widen, _: Settings) -> tuple[DTy
 def promote_dtypes(name: str, *args: Any, widen: Widen = None) -> list[Array]:
     """The arguments in their common dtype, after `widen`, such as `dtypes.to_inexact`, on it."""
     values = [x if type(x) in dtypes.PYTHON_KINDS else operand(name, x) for x in args]
-    types = tuple([x.aval if isinstance(x, Array) else type(x) for x in values])
+    types: Any = tuple([x.aval if isinstance(x, Array) else type(x) for x in values])
     dtype, weak = _common_type(types, widen, state.settings)
     return [
         convert(x, dtype, weak) if isinstance(x, Array) else _number(x, dtype, weak) for x in values
@@ -68,7 +68,7 @@ def _number(value: Any, dtype: DType, weak: bool) -> Array:
 def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:
     ranks = {len(shape) for shape in shapes if shape}
     if len(ranks) > 1 and (policy := state.settings.numpy_rank_promotion) != "allow":
-        message = f"{name}: the shapes {shapes} differ in rank, and jax_numpy_rank_promotion is '{policy}'."
+        message = f"{name}: the ranks of {shapes} differ, and jax_numpy_rank_promotion is {policy}."
         if policy == "raise":
             raise ValueError(message)
         warnings.warn(message, stacklevel=2)

@@ -37,7 +37,7 @@ def _shape(x: ShapedArray, *, axis: int, size: int, stride: int, dilation: int) 
     check_axes("windows", x, [axis])
     if min(size, stride, dilation) < 1:
         raise TypeError(
-            f"A window's size, stride and dilation must be positive, got {size}, {stride} and {dilation}."
+            f"windows: the size {size}, stride {stride} and dilation {dilation} must be positive."
         )
     count = window_count(x.shape[axis], size, stride, dilation)
     return x.update((*x.shape[:axis], count, size, *x.shape[axis + 1 :]))

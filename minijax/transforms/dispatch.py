@@ -84,9 +84,8 @@ class _Generator:
             return [name]
         cls, data, count = node
         if cls is Static:
-            self.miss_if(
-                f"type({name}) is not {self.constant(data[0])} or not {name} == {self.constant(data[1])}"
-            )
+            kind, value = map(self.constant, data)
+            self.miss_if(f"type({name}) is not {kind} or not {name} == {value}")
             return []
         self.miss_if(f"type({name}) is not {self.constant(cls)}")
         if cls is dict:
@@ -130,9 +129,8 @@ def generate_dispatch(
 ) -> Dispatch:
     """For calls like the one whose `leaves` became `arrays`. It gives MISS for any other."""
     code = _Generator()
-    code.miss_if(
-        f"state.trace is not {code.constant(EAGER)} or state.settings is not {code.constant(state.settings)}"
-    )
+    code.miss_if(f"state.trace is not {code.constant(EAGER)}")
+    code.miss_if(f"state.settings is not {code.constant(state.settings)}")
     nodes, buffers = iter(in_tree.nodes[1:]), []
     names = code.take_apart("args", nodes) + code.take_apart("kwargs", nodes)
     for name, leaf, array in zip(names, leaves, arrays):
@@ -150,9 +148,8 @@ def generate_dispatch(
     )
     for output, aval in zip(outputs, compiled.out_avals):
         results.append(name := code.assign(f"new({code.constant(ConcreteArray)})"))
-        code.lines.append(
-            f"{name}.aval, {name}.buffer, {name}.device = {code.constant(aval)}, {output}, {code.constant(CPU)}"
-        )
+        fields = {"aval": code.constant(aval), "buffer": output, "device": code.constant(CPU)}
+        code.lines += [f"{name}.{field} = {value}" for field, value in fields.items()]
     result = code.put_together(iter(out_tree.nodes), iter(results))
     lines = [
         "def dispatch(args, kwargs):",

@@ -183,7 +183,7 @@ def vmap(
     """Map `fun` over an axis of its arguments.
 
     `in_axes` and `out_axes` say where that axis is: an int, None for no axis, or a pytree of these
-    that is a prefix of the arguments or results. Keyword arguments are mapped over their first axis.
+    that is a prefix of the arguments or results. Keyword arguments are mapped over axis 0.
     """
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     for option, axes in (("in_axes", in_axes), ("out_axes", out_axes)):

@@ -1,1 +1,1 @@
-"""The CPU back end: vector loops, matrix products, threads, and one native call for each program."""
+"""The CPU back end: vector loops, matrix products, threads, and one native call for a program."""

@@ -1,8 +1,8 @@
 """Machine code on disk, so that a later process skips LLVM, the slower half of compiling.
 
-An entry is a checksum and an object file. Its key covers the LLVM IR, which is all that the program,
-its schedules and our compiler's source come to, and everything that turns that into code. Whatever
-goes wrong here costs a compilation and no more.
+An entry is a checksum and an object file. Its key covers the LLVM IR, which is all that the
+program, its schedules and our compiler's source come to, and everything that turns that into code.
+Whatever goes wrong here costs a compilation and no more.
 """
 
 from __future__ import annotations

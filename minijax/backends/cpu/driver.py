@@ -8,7 +8,8 @@ in loops are built into the driver itself, where their buffers can become regist
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from minijax.backends.cpu.entry import Status, array_data
 from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, kernel_task, kernel_work, needs_blocks
@@ -28,6 +29,7 @@ from minijax.lowering.fusion.program import (
     Product,
     Program,
     Step,
+    Swap,
     all_steps,
 )
 
@@ -48,6 +50,7 @@ class Driver:
         self.module = Module()
         self.b = b = self.module.function([POINTER], INT64)
         self.constants: dict[Buffer, int] = {}
+        self.swapped: dict[Buffer, Value] = {}  # where the address is of a buffer that moves
         self.calls: list[LibraryCall] = []
         self.names: dict[str, str] = {}  # of tasks, by their code, so equal ones are built once
         arrays = dict.fromkeys([*program.inputs, *program.outputs])
@@ -90,6 +93,8 @@ class Driver:
 
     def address(self, buffer: Buffer) -> Value:
         home = buffer.home
+        if home in self.swapped:
+            return self.b.load(self.swapped[home], POINTER)
         if home in self.small:
             return self.small[home]
         if home in self.program.offsets:
@@ -115,8 +120,13 @@ class Driver:
                     self.address(step.target), self.address(step.source), step.source.aval.nbytes
                 )
                 work += step.source.aval.nbytes // 16
+            elif isinstance(step, Swap):
+                source, target = self.address(step.source), self.address(step.target)
+                b.store(self.swapped[step.source.home], target)
+                b.store(self.swapped[step.target.home], source)
             elif isinstance(step, Loop):
-                self._loop(step)
+                with self._double_buffered(step.swaps()):
+                    self._loop(step)
             elif isinstance(step, Branch):
                 index = b.load(self.address(step.inputs[0]), INT32)
                 for number, case in enumerate(step.cases):
@@ -157,6 +167,20 @@ class Driver:
         else:
             b.call(function, [self.arguments, 0, task.blocks, 0])
         return task.work
+
+    @contextlib.contextmanager
+    def _double_buffered(self, swaps: Sequence[Swap]) -> Iterator[None]:
+        b, outside = self.b, self.swapped
+        own = {x.home: self.address(x) for swap in swaps for x in (swap.source, swap.target)}
+        self.swapped = outside | {home: b.allocate(8, 8) for home in own}
+        for home, address in own.items():
+            b.store(self.swapped[home], address)
+        yield
+        for swap in swaps:
+            now, before = self.address(swap.target), own[swap.target.home]
+            with b.when(now.differs(before)):
+                b.copy(before, now, swap.target.aval.nbytes)
+        self.swapped = outside
 
     def _loop(self, loop: Loop) -> None:
         b = self.b

@@ -26,9 +26,8 @@ _failure = threading.local()
 
 
 def _view(address: int, aval: ShapedArray) -> np.ndarray:
-    return np.ndarray(
-        aval.shape, aval.dtype, (ctypes.c_char * max(1, aval.nbytes)).from_address(address)
-    )
+    memory: Any = (ctypes.c_char * max(1, aval.nbytes)).from_address(address)
+    return np.ndarray(aval.shape, aval.dtype, memory)
 
 
 def _library_function(calls: Sequence[Instruction]) -> Any:
@@ -63,7 +62,7 @@ def _library_function(calls: Sequence[Instruction]) -> Any:
 
 def _recover(status: int, arrays: Sequence[np.ndarray]) -> None:
     if status == Status.NOT_CONTIGUOUS:
-        status = entry().call(*(np.require(array, requirements="CA") for array in arrays))
+        status = entry().call(*(np.require(array, requirements=["C", "A"]) for array in arrays))
     if status == Status.LIBRARY_CALL_FAILED:
         # Only a signal can strike between the native code and the `try` that saves the error.
         raise vars(_failure).pop("error", KeyboardInterrupt())
@@ -89,7 +88,7 @@ class Executable:
 def _runner(
     driver: Driver, descriptor: np.ndarray, out_avals: Sequence[ShapedArray], kept: Any
 ) -> Callable[..., Any]:
-    """The function is generated, since loops over the arrays would take longer than a small program."""
+    """It is generated, since loops over the arrays would take longer than a small program."""
     program, count = driver.program, len(driver.program.inputs)
     names = {"call": entry().call, "recover": _recover, "descriptor": descriptor, "kept": kept}
     arrays = [f"a{position}" for position in driver.positions.values()]

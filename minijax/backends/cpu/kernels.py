@@ -93,7 +93,7 @@ def kernel_task(module: Module, make: Expressions, kernel: Kernel) -> Task:
     b, starts = task.b, {buffer: task.addresses[buffer] for buffer in kernel.local}
     with b.loop(task.stop, start=task.start) as each:
         for scope, values, loops in task.scope.blocks(tiling, each.index):
-            # A local buffer keeps its offsets: its address moves back by the rows before this block.
+            # A local buffer keeps its offsets: its address moves back by the earlier rows.
             row = offset_of(
                 [values.get(v, index_of(v)) for v in rows], dense_strides([v.extent for v in rows])
             )

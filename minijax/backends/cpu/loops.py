@@ -43,7 +43,7 @@ def _is_sum_of_products(store: Store) -> bool:
 
 
 def _unroll(make: Expressions, nest: Nest, unrolled: Sequence[Variable]) -> Nest:
-    """The nest without these loops. Steps of a reduction combine; other steps are further stores."""
+    """The nest without these loops. Steps of a reduction combine; others become more stores."""
 
     def settings(variables: Sequence[Variable]) -> list[dict[Variable, Index]]:
         steps = itertools.product(*(range(variable.extent) for variable in variables))
@@ -141,9 +141,8 @@ class _Loops:
                 if _is_sum_of_products(store) and not (
                     self.across_lanes and scope.active < total.lanes
                 ):
-                    updated.append(
-                        b.multiply_add(*(scope.known[x] for x in store.value.operands), total)
-                    )
+                    x, y = (scope.known[factor] for factor in store.value.operands)
+                    updated.append(b.multiply_add(x, y, total))
                     continue
                 value = b.convert(value, total.dtype)
                 if self.across_lanes and scope.active < total.lanes:

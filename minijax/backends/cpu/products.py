@@ -9,9 +9,8 @@ elementwise work after it cost no pass over memory. A convolution is a product w
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from minijax.backends.cpu import microkernel
 from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, TaskBuilder, kernel_work
@@ -150,13 +149,15 @@ class _ProductTask:
         scratch = {buffer: buffer.aval.nbytes for buffer in (*self.blocks, self.upcoming)}
         self.task = TaskBuilder(module, product, scratch)
 
-    def _enter(self, number: Value) -> Iterator[tuple[Scope, Values, Loops, Loops]]:
+    def _enter(
+        self, number: Value, rows: Tiling, columns: Tiling
+    ) -> Iterator[tuple[Scope, Values, Loops, Loops]]:
         """Like `Scope.blocks`, for a block of the result: with its rows and its columns."""
-        rest, column = number / self.columns.block_count, number % self.columns.block_count
-        example, row = rest / self.rows.block_count, rest % self.rows.block_count
+        rest, column = number / columns.block_count, number % columns.block_count
+        example, row = rest / rows.block_count, rest % rows.block_count
         for in_batch, first, _ in self.task.scope.blocks(tile(self.product.batch, 1), example):
-            for in_rows, second, down in in_batch.blocks(self.rows, row):
-                for scope, third, across in in_rows.blocks(self.columns, column):
+            for in_rows, second, down in in_batch.blocks(rows, row):
+                for scope, third, across in in_rows.blocks(columns, column):
                     yield scope, first | second | third, down, across
 
     def _pack(
@@ -170,43 +171,41 @@ class _ProductTask:
 
         The microkernel prefetches them as it goes, so memory is read while the products run.
         """
-        b, cursor = self.task.b, self.task.b.allocate(8)
-        b.store(cursor, b.constant(0, INT64))
-        operands = [_loads(x)[-1:] for x in (self.way.right, self.way.left)]
-        loads = [
-            x
-            for each in operands
-            for x in each
-            if not x.operands and x.detail.aval.nbytes >= SMALLEST_PREFETCHED
-        ]
-        if loads:
-            is_last = (depth + 1).equals(self.depths.block_count)
-            number = b.minimum(number + b.convert(is_last, INT64), self.count - 1)
-            for outer, values, down, across in self._enter(number):
-                for scope, more, deep in outer.blocks(self.depths, b.select(is_last, 0, depth + 1)):
-                    for load in loads:
-                        offset = Substitution(self.make, values | more).index(load.index)
-                        self._list_lines(scope, load.detail, offset, down + deep + across, cursor)
-        return b.load(cursor, INT64)
+        b, count = self.task.b, self.task.b.constant(0, INT64)
+        loads = [load for x in (self.way.right, self.way.left) for load in _loads(x)[-1:]]
+        loads = [x for x in loads if not x.operands and x.detail.aval.nbytes >= SMALLEST_PREFETCHED]
+        if not loads:
+            return count
+        is_last = (depth + 1).equals(self.depths.block_count)
+        number = b.minimum(number + b.convert(is_last, INT64), self.count - 1)
+        ((outer, values, down, across),) = self._enter(
+            number, self.rows.evenly(), self.columns.evenly()
+        )
+        ((scope, more, deep),) = outer.blocks(self.depths.evenly(), b.select(is_last, 0, depth + 1))
+        for load in loads:
+            offset = Substitution(self.make, values | more).index(load.index)
+            count = self._list_lines(scope, load.detail, offset, down + deep + across, count)
+        return count
 
     def _list_lines(
-        self, scope: Scope, buffer: Buffer, offset: Index, loops: Loops, cursor: Value
-    ) -> None:
+        self, scope: Scope, buffer: Buffer, offset: Index, loops: Loops, count: Value
+    ) -> Value:
         b, dtype, per_line = scope.b, buffer.aval.dtype, 64 // buffer.aval.dtype.itemsize
         strides = {v: abs(offset.stride(v) or per_line) for v in loops if v in offset.variables}
-        steps = {
-            v: max(1, per_line // strides[v]) for v in sorted(strides, key=lambda v: -strides[v])
-        }
-        if math.prod(-(-v.extent // step) for v, step in steps.items()) > MOST_PREFETCHED_LINES:
-            return
+        order = sorted(strides, key=lambda variable: -strides[variable])
+        steps = [max(1, per_line // strides[variable]) for variable in order]
+        lines = tuple(Variable("line", -(-v.extent // step)) for v, step in zip(order, steps))
+        if extent_of(lines) > MOST_PREFETCHED_LINES:
+            return count
+        values = {v: index_of(line) * step for v, line, step in zip(order, lines, steps)}
         with contextlib.ExitStack() as nested:
-            counters = {
-                v: nested.enter_context(b.loop(v.extent, step=n)).index for v, n in steps.items()
-            }
-            line = b.element(scope.address(buffer), dtype, scope.inside(counters).index(offset))
-            count = b.load(cursor, INT64)
-            b.store(b.element(scope.address(self.upcoming), POINTER, count), line)
-            b.store(cursor, count + 1)
+            inner = scope.inside({v: nested.enter_context(b.loop(v.extent)).index for v in lines})
+            place = inner.index(Substitution(self.make, values).index(offset))
+            entry = b.element(
+                scope.address(self.upcoming), POINTER, count + inner.index(_flat(lines))
+            )
+            b.store(entry, b.element(scope.address(buffer), dtype, place))
+        return count + extent_of(lines)
 
     def _multiply(
         self, number: Value, scope: Scope, values: Values, down: Loops, across: Loops
@@ -219,7 +218,7 @@ class _ProductTask:
                 lines, along = (down, deep) if self.by_rows else (deep, down)
                 self._pack(inner, right, new.value(way.right), deep, across, self.stride)
                 self._pack(inner, left, new.value(way.left), lines, along, self.line)
-                arguments = [
+                arguments: list[Any] = [
                     *map(inner.address, self.blocks),
                     *map(extent_of, (down, across, deep)),
                 ]
@@ -229,7 +228,7 @@ class _ProductTask:
     def build(self) -> Task:
         task, product = self.task, self.product
         with task.b.loop(task.stop, start=task.start) as each:
-            for scope, values, down, across in self._enter(each.index):
+            for scope, values, down, across in self._enter(each.index, self.rows, self.columns):
                 self._multiply(each.index, scope, values, down, across)
                 total = self.make.load(self.blocks[2], _flat(down) * self.stride + _flat(across))
                 new = Substitution(self.make, values, {product.total: total})

@@ -167,7 +167,7 @@ def _interleaving(nest: Nest, variable: Variable, lanes: int, operations: int) -
 
 
 def _jammed(nest: Nest, vector: Variable | None, lanes: int, operations: int) -> Schedule | None:
-    """Rows of a cheap reduction overlap their latencies. A transposing copy goes square by square."""
+    """Rows of a cheap reduction overlap their latencies; a transposition goes by squares."""
     outer = [v for v in nest.variables if v is not vector and v not in nest.reduced]
     if operations >= MATHS_COST or len(nest.expressions) > 16 or not outer or nest.size < 256:
         return None
@@ -193,11 +193,11 @@ def choose_schedule(nest: Nest) -> Schedule:
     lanes, operations = target().vector_bytes // max(widest, 2), operation_cost(nest)
     best, vector = 0.9 * (operations + len(nest.loads) + len(nest.stores)), None
     # A few elements are better off in scalar registers, unless they share a maths routine.
-    if nest.size > 4 or operations >= MATHS_COST:
-        for variable in reversed(nest.variables):
-            if variable not in nest.ordered:
-                if (cost := _cost_per_element(nest, variable, lanes, operations)) < 0.99 * best:
-                    best, vector = cost, variable
+    in_lanes = nest.size > 4 or operations >= MATHS_COST
+    for variable in reversed(nest.variables if in_lanes else ()):
+        cost = _cost_per_element(nest, variable, lanes, operations)
+        if variable not in nest.ordered and cost < 0.99 * best:
+            best, vector = cost, variable
     unrolled: list[Variable] = []
     size = len(nest.expressions) + operations
     for variable in reversed(nest.variables):
@@ -239,7 +239,7 @@ def pieces(cuts: Sequence[int], size: int) -> list[Piece]:
 
 
 class Tiling(NamedTuple):
-    """Loops cut into blocks: `outer` are fixed in a block, `tiled` is cut, and `inner` are whole."""
+    """Loops cut into blocks: in a block `outer` are fixed, `tiled` is cut and `inner` are whole."""
 
     outer: tuple[Variable, ...]
     tiled: Variable | None
@@ -250,6 +250,12 @@ class Tiling(NamedTuple):
     def block_count(self) -> int:
         return extent_of(self.outer) * sum(piece.count for piece in self.pieces)
 
+    def evenly(self) -> Tiling:
+        """As if the last blocks were as large as the first, for what may overshoot."""
+        return self._replace(
+            pieces=[self.pieces[0]._replace(count=sum(x.count for x in self.pieces))]
+        )
+
     @property
     def block_size(self) -> int:
         return max(piece.size for piece in self.pieces) * extent_of(self.inner)
@@ -259,11 +265,9 @@ def _tile_size(extent: int, wanted: int, multiple: int) -> int:
     """Close to `wanted`; a divisor if there is one, since a remainder needs code of its own."""
     if 4 * extent <= 5 * wanted:
         return extent
-    for unit in (multiple, max(1, multiple // 4), 1):
+    for unit in (multiple, max(1, multiple // 4)):
         sizes = range(wanted * 5 // 4 // unit * unit, wanted // 2, -unit)
-        if (multiple == 1 or unit > 1) and (
-            found := [size for size in sizes if extent % size == 0]
-        ):
+        if found := [size for size in sizes if extent % size == 0]:
             return min(found, key=lambda size: abs(size - wanted))
     even = -(-extent // -(-extent // wanted))
     return min(extent, -(-even // multiple) * multiple)

@@ -99,14 +99,14 @@ class Scope:
     def _load_squares(self, loads: Sequence[Expression]) -> None:
         """Strided loads that are the columns of a square are read as its rows, and transposed."""
         b, side = self.b, self.active
-        if len(loads) < side or side != self.lanes:
+        if len(loads) < side or side != self.lanes or self.lane is None:
             return
         by_place = {(load.detail, load.index): load for load in loads}
         for load in loads:
             if (
                 load in self.known
                 or abs(load.index.terms.get(self.lane, 0)) <= LONGEST_SHUFFLED_STRIDE
-            ):  # type: ignore[arg-type]
+            ):
                 continue
             columns: list[Any] = [by_place.get((load.detail, load.index + n)) for n in range(side)]
             if None not in columns:

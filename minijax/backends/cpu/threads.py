@@ -1,10 +1,10 @@
 """The thread pool, in generated code.
 
 `parallel_for(task, arguments, count, share)` calls `task(arguments, start, stop, worker)` over
-`range(count)`, in chunks. Each thread starts with its own run of them, so that from one kernel to the
-next it finds the same rows in its cache, and then takes what others have left. The caller is one of
-the threads, so it finishes alone if no worker comes. Workers spin for a moment between jobs, then
-sleep on a lock and use no processor time.
+`range(count)`, in chunks. Each thread starts with its own run of them, so that from one kernel to
+the next it finds the same rows in its cache, and then takes what others have left. The caller is
+one of the threads, so it finishes alone if no worker comes. Workers spin for a moment between jobs,
+then sleep on a lock and use no processor time.
 """
 
 from __future__ import annotations

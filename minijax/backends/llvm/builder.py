@@ -10,6 +10,7 @@ repeated, so one routine serves every width:
 from __future__ import annotations
 
 import contextlib
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -42,9 +43,11 @@ _COMPARISONS = {
     ">": ("fcmp ogt", "icmp sgt", "icmp ugt"),
     ">=": ("fcmp oge", "icmp sge", "icmp uge"),
 }
+_NEUTRAL = {"+": 0, "-": 0, "*": 1, "/": 1}
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 
 
+@functools.cache
 def type_text(dtype: DType, lanes: int = 1) -> str:
     """16-bit floats are held as integers: few processors can convert both kinds."""
     scalar = _TYPES.get(dtype) or f"i{8 * dtype.itemsize}"
@@ -226,7 +229,7 @@ class Builder:
         )
 
     def transposed(self, rows: Sequence[Value]) -> list[Value]:
-        """The columns of a square of vectors, by swapping ever smaller blocks across the diagonal."""
+        """The columns of a square of vectors, by swapping ever smaller blocks."""
         size, rows, block = len(rows), list(rows), len(rows) // 2
         while block:
             for n in (n for n in range(size) if not n & block):
@@ -251,6 +254,8 @@ class Builder:
     # Arithmetic
 
     def binary(self, symbol: str, left: Any, right: Any) -> Value:
+        if type(right) is int and _NEUTRAL.get(symbol) == right and left.dtype.kind != "f":
+            return left
         x, y = self.alike(left, right)
         column = 2 if x.dtype is POINTER else _COLUMN[x.dtype.kind]
         if symbol in _COMPARISONS:
@@ -300,7 +305,7 @@ class Builder:
         return self.emit(f"{instruction} {x} to {type_text(dtype, x.lanes)}", dtype, x.lanes)
 
     def convert(self, x: Value, dtype: DType) -> Value:
-        """A change of dtype, but for 16-bit floats. Floats saturate as integers, and NaN gives 0."""
+        """A change of dtype, but for 16-bit floats. Floats saturate as integers; NaN gives 0."""
         if x.dtype == dtype:
             return x
         if dtype == BOOL:

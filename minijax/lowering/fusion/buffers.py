@@ -8,15 +8,17 @@ removes each copy whose source is dead, and lets results be computed where they 
 from __future__ import annotations
 
 import bisect
+import collections
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from minijax.lowering.fusion.expressions import Buffer
 from minijax.lowering.fusion.grouping import row_depth
-from minijax.lowering.fusion.program import Copy, Kernel, Loop, Mode, Product, Step
+from minijax.lowering.fusion.program import Copy, Kernel, Loop, Mode, Product, Step, Swap
 
 ALIGNMENT = 64
+SMALLEST_SWAPPED = 2048  # bytes
 LARGEST_SMALL_BUFFER = 256  # bytes
 MOST_SMALL_BUFFERS = 512
 
@@ -46,6 +48,40 @@ def _may_overwrite(step: Step, old: Buffer, new: Buffer) -> bool:
             elif position > first or not (in_step and load.index == store.offset):
                 return False
     return True
+
+
+def _in_safe_order(sources: dict[Buffer, Buffer]) -> list[Copy]:
+    """Copies that give each target what its source holds now. Only a cycle needs a temporary."""
+    readers = collections.Counter(sources.values())
+    ready, copies = [target for target in sources if not readers[target]], []
+    while sources:
+        if not ready:
+            target = next(iter(sources))
+            source, sources[target] = sources[target], Buffer(target.aval)
+            copies.append(Copy(source, sources[target]))
+        else:
+            target = ready.pop()
+            copies.append(Copy(source := sources.pop(target), target))
+        readers[source] -= 1
+        if source in sources and not readers[source]:
+            ready.append(source)
+    return copies
+
+
+def with_swaps(
+    body: Sequence[Step], inputs: Collection[Buffer], carry: Collection[Buffer]
+) -> list[Step]:
+    """A loop's body, in which large results trade places with the carry instead of being copied."""
+    steps, used_later = list(body), set()
+    for position in reversed(range(len(steps))):
+        if not isinstance(copy := steps[position], Copy):
+            break
+        source = copy.source.home
+        is_spare = source not in inputs and source not in used_later and source.value is None
+        if is_spare and copy.target in carry and source.aval.nbytes >= SMALLEST_SWAPPED:
+            steps[position] = Swap(source, copy.target)
+        used_later.add(source)
+    return steps
 
 
 def settle(
@@ -81,14 +117,10 @@ def settle(
             if end < start or (end == start and _may_overwrite(steps[int(end)], output, home)):
                 join(home, output)
 
-    # What is left is a parallel move: a source that is also a target is saved first.
-    moves = [(a.home, b) for a, b in zip(results, outputs) if a.home is not b]
-    targets = {target for _, target in moves}
-    saved = {source: Buffer(source.aval) for source, _ in moves if source in targets}
-    copies = [*saved.items(), *((saved.get(source, source), target) for source, target in moves)]
+    copies = _in_safe_order({b: a.home for a, b in zip(results, outputs) if a.home is not b})
     return [
         step
-        for step in (*steps, *(Copy(*pair) for pair in copies))
+        for step in (*steps, *copies)
         if not isinstance(step, Copy)
         or (step.source.home is not step.target.home and step.source.aval.size)
     ]
@@ -129,18 +161,16 @@ def aligned(size: int) -> int:
 def assign_addresses(
     steps: Sequence[Step], external: Collection[Buffer]
 ) -> tuple[dict[Buffer, int], list[Buffer], int]:
-    """The offsets in the arena, the small buffers that get memory of their own, the arena's size."""
+    """The offsets in the arena, the small buffers that stay out of it, and the arena's size."""
     timeline: list[list[Buffer]] = []
     small: dict[Buffer, None] = {}
 
     def visit(block: Sequence[Step], in_loop: bool) -> None:
         for step in block:
             is_loop = isinstance(step, Loop)
-            touched = [
-                *step.reads(),
-                *step.writes(),
-                *([step.flag] if isinstance(step, Loop) else []),
-            ]
+            touched = [*step.reads(), *step.writes()]
+            if isinstance(step, Loop):
+                touched += [step.flag, *(swap.source for swap in step.swaps())]
             homes = [b.home for b in touched if b.home not in external and b.home.value is None]
             if (in_loop or is_loop) and len(small) < MOST_SMALL_BUFFERS:
                 small.update((b, None) for b in homes if b.aval.nbytes <= LARGEST_SMALL_BUFFER)

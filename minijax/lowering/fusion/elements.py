@@ -122,8 +122,9 @@ def _concatenate(make: Expressions, instruction: Instruction, position: Position
         size = part.shape[axis]
         if index.high >= 0 and index.low < size:
             value = yield part, replaced(position, axis, index.clamp(0, size - 1))
-            choice = [make.not_negative(index), value, result]
-            result = value if result is None else make.apply(select_p, choice, part.dtype)
+            if result is not None:
+                value = make.apply(select_p, [make.not_negative(index), value, result], part.dtype)
+            result = value
         index -= size
     assert result
     return result

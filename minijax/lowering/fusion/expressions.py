@@ -3,7 +3,7 @@
     sin(x[4*i + j]) * w[j]
 
 They are made through `Expressions`, which returns one object for equal expressions. Work that fused
-operations share is therefore done once, and an expression knows which loops it can be lifted out of.
+operations share is therefore done once. An expression knows which loops it can be lifted out of.
 """
 
 from __future__ import annotations
@@ -139,6 +139,12 @@ class Expressions:
         """An elementwise primitive; `dtype` is that of its result."""
         if operation is select_p and operands[0].operation is CONSTANT:
             return operands[1 if operands[0].detail else 2]
+        if (
+            operation is select_p
+            and dtype == dtypes.BOOL
+            and operands[2] is self.constant(False, dtype)
+        ):
+            return self.apply(and_, operands[:2], dtype)
         if operation is and_ and dtype == dtypes.BOOL:
             for known, other in (operands, operands[::-1]):
                 if known.operation is CONSTANT:

@@ -110,11 +110,10 @@ class Grouping:
         yield from sorted(dict.fromkeys(producers), key=self.kernels.__getitem__, reverse=True)
         large = {buffer for buffer in touched if 4 * buffer.aval.size >= nest.size}
         for kernel in list(itertools.islice(reversed(self.kernels), LOOK_BACK)):
-            if kernel not in producers and not isinstance(kernel, Product):
-                if nest.size <= SMALL_NEST or any(
-                    load.detail in large for load in kernel.all_loads()
-                ):
-                    yield kernel
+            if kernel in producers or isinstance(kernel, Product):
+                continue
+            if nest.size <= SMALL_NEST or any(load.detail in large for load in kernel.all_loads()):
+                yield kernel
 
     def _join(self, kernel: Kernel, nest: Nest) -> bool:
         if sum(len(each.expressions) for each in (*kernel.nests, nest)) > LARGEST_KERNEL:

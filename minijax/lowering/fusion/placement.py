@@ -139,10 +139,10 @@ def choose_stored(computation: Computation) -> tuple[set[Instruction], set[Instr
 
     def should_store(instruction: Instruction, reads: set[Access]) -> bool:
         opcode = instruction.opcode
-        if opcode in (gather_p, slice_p) and (source := instruction.operands[0]) in updated:
-            # Read it now, so that the array is free to be updated in place.
-            if 4 * instruction.aval.size <= source.aval.size:
-                return True
+        # A small part is read early, so that the array is free to be updated in place.
+        source = instruction.operands[0] if opcode in (gather_p, slice_p) else None
+        if source and source in updated and 4 * instruction.aval.size <= source.aval.size:
+            return True
         if _is_free(instruction):
             return False
         if len(reads) > MOST_READERS:

@@ -154,6 +154,21 @@ class Copy(Step):
 
 
 @dataclasses.dataclass(eq=False)
+class Swap(Step):
+    """A copy at the end of a loop's body, from a temporary to a carry, done by exchanging their
+    addresses. When the loop ends, the carry goes back to its own memory."""
+
+    source: Buffer
+    target: Buffer
+
+    def reads(self) -> list[Buffer]:
+        return [self.source]
+
+    def writes(self) -> list[Buffer]:
+        return [self.source, self.target]
+
+
+@dataclasses.dataclass(eq=False)
 class _OnArrays(Step):
     inputs: list[Buffer]
     outputs: list[Buffer]
@@ -182,6 +197,9 @@ class Loop(_OnArrays):
 
     def blocks(self) -> list[list[Step]]:
         return [self.condition, self.body]
+
+    def swaps(self) -> list[Swap]:
+        return [step for step in self.body if isinstance(step, Swap)]
 
 
 @dataclasses.dataclass(eq=False)

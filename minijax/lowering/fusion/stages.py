@@ -8,7 +8,7 @@ import numpy as np
 
 from minijax.core import dtypes
 from minijax.core.abstract import Shape
-from minijax.lowering.fusion.buffers import assign_addresses, settle
+from minijax.lowering.fusion.buffers import assign_addresses, settle, with_swaps
 from minijax.lowering.fusion.elements import Elements, Position, all_of, element_rule
 from minijax.lowering.fusion.expressions import (
     CONSTANT,
@@ -124,7 +124,7 @@ class Stages:
             buffer = self.tuples[instruction.operands[0]][instruction.params["index"]]
             self.elements.store(instruction, buffer)
         elif opcode is constant_p:
-            value = np.require(instruction.params["value"], requirements="CA")
+            value = np.require(instruction.params["value"], requirements=["C", "A"])
             self.elements.store(instruction, Buffer(instruction.aval, value))
         elif opcode is not concatenate_p and element_rule(instruction):
             self._map(instruction)
@@ -269,7 +269,7 @@ class Stages:
         self.products.add(buffer)
 
     def _scatter(self, instruction: Instruction, buffer: Buffer) -> None:
-        """Copy the operand and update the copy. `buffers` removes the copy if the operand is dead."""
+        """Copy the operand and update the copy. `settle` drops the copy of a dead operand."""
         x, updates, *starts = instruction.operands
         stored = self.elements.stored.get(x)
         source = stored.buffer if stored and stored.strides == dense_strides(x.shape) else None
@@ -335,10 +335,10 @@ class Stages:
             copies = [Copy(*pair) for pair in zip(inputs[count:], outputs)]
             inputs, flag = inputs[:count] + outputs, Buffer(condition.results[0].aval)
             test = steps_of(self.make, condition, inputs, [flag])
-            self.grouping.fence(
-                *copies,
-                Loop(inputs, outputs, test, flag, steps_of(self.make, body, inputs, outputs)),
+            steps = with_swaps(
+                steps_of(self.make, body, inputs, outputs), set(inputs), set(outputs)
             )
+            self.grouping.fence(*copies, Loop(inputs, outputs, test, flag, steps))
         elif opcode is branch_p:
             # A result that is an operand, updated or not, starts as that operand, like a carry.
             for position, result in _passed_through(instruction.computations()).items():
@@ -357,7 +357,7 @@ class Stages:
 def steps_of(
     make: Expressions, computation: Computation, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
 ) -> list[Step]:
-    """Steps that leave the results in `outputs`. An input that is also an output may be overwritten."""
+    """Steps that leave the results in `outputs`. They may overwrite an input that is one too."""
     stages = Stages(make, computation, inputs)
     return settle(stages.steps, inputs, stages.results, outputs)
 

@@ -31,6 +31,7 @@ from minijax.lowering.fusion.program import (
     Product,
     Program,
     Step,
+    Swap,
 )
 
 LONGEST_FORMULA = 100
@@ -102,7 +103,10 @@ class _Printer:
             elif isinstance(step, Copy):
                 yield f"copy {self.name(step.source)} to {self.name(step.target)}"
             elif isinstance(step, LibraryCall):
-                yield f"library call: {self.listed(step.outputs)} = {step.instruction.opcode}({self.listed(step.inputs)})"
+                call = f"{step.instruction.opcode}({self.listed(step.inputs)})"
+                yield f"library call: {self.listed(step.outputs)} = {call}"
+            elif isinstance(step, Swap):
+                yield f"swap {self.name(step.source)} and {self.name(step.target)}"
             elif isinstance(step, Loop):
                 titles = ["loop:", f"while {self.name(step.flag)}:"]
             elif isinstance(step, Branch):

@@ -130,8 +130,9 @@ Rule = Callable[["GraphBuilder", Instruction], Instruction | None]
 class GraphBuilder:
     """Appends instructions. What a rule builds passes through the rules in its turn."""
 
-    def __init__(self, rules: Sequence[Rule] = ()) -> None:
+    def __init__(self, rules: Sequence[Rule] = (), is_nested: bool = False) -> None:
         self.rules = rules
+        self.is_nested = is_nested  # in a loop or a branch
         self.instructions: list[Instruction] = []
         self.source: Source | None = None
         self.seen: dict[Hashable, Instruction] = {}  # for the rule that merges equal instructions
@@ -186,12 +187,12 @@ class GraphBuilder:
         return Computation(parameters, self.instructions, results)
 
 
-def rewrite(computation: Computation, *rules: Rule) -> Computation:
+def rewrite(computation: Computation, *rules: Rule, is_nested: bool = False) -> Computation:
     """The computation built again through these rules, its loops and branches included."""
-    builder = GraphBuilder(rules)
+    builder = GraphBuilder(rules, is_nested)
     new = {parameter: parameter for parameter in computation.parameters}
     for old in computation.instructions:
-        params = old.with_computations(lambda inner: rewrite(inner, *rules))
+        params = old.with_computations(lambda inner: rewrite(inner, *rules, is_nested=True))
         operands = [new[operand] for operand in old.operands]
         builder.source = old.source
         new[old] = builder.insert(Instruction(old.opcode, operands, params, old.aval, old.source))

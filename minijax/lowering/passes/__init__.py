@@ -11,6 +11,7 @@ from minijax.lowering.passes.complex_numbers import split_complex
 from minijax.lowering.passes.constant_folding import fold_constants
 from minijax.lowering.passes.contraction import contract
 from minijax.lowering.passes.dead_code import remove_dead_code
+from minijax.lowering.passes.dense_updates import select_dense_update
 from minijax.lowering.passes.empty_arrays import remove_empty
 from minijax.lowering.passes.hoisting import hoist_invariants
 from minijax.lowering.passes.long_reductions import split_long_reduction
@@ -22,6 +23,7 @@ LOCAL_RULES = (
     fold_constants,
     simplify_movement,
     simplify_algebra,
+    select_dense_update,
     expand_small_product,
     split_long_reduction,
     merge_equal,
@@ -30,5 +32,6 @@ LOCAL_RULES = (
 
 def optimize(computation: Computation) -> Computation:
     computation = split_complex(remove_dead_code(computation))
-    computation = remove_dead_code(hoist_invariants(rewrite(computation, *LOCAL_RULES)))
+    computation = rewrite(computation, *LOCAL_RULES)
+    computation = remove_dead_code(hoist_invariants(computation))
     return contract(computation)

@@ -73,9 +73,8 @@ def _hoist(builder: GraphBuilder, loop: Instruction) -> Instruction | None:
     condition = Computation(
         unused + condition.parameters, condition.instructions, condition.results
     )
-    return builder.add(
-        loop_p, *map(outside.get, hoisted), *loop.operands, condition=condition, body=body
-    )  # type: ignore[arg-type]
+    operands = [*(outside[instruction] for instruction in hoisted), *loop.operands]
+    return builder.add(loop_p, *operands, condition=condition, body=body)
 
 
 def hoist_invariants(computation: Computation) -> Computation:

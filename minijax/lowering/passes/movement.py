@@ -7,6 +7,7 @@ concatenate(a, b)[len(a):]   =>   b            gather(x, constant)   =>   slice(
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from minijax.core.trace import Primitive
 from minijax.lowering.hlo.graph import GraphBuilder, Instruction, scalar_constant
@@ -87,11 +88,13 @@ def _slice(builder: GraphBuilder, outer: Instruction, x: Instruction) -> Instruc
 
 
 def _gather(builder: GraphBuilder, outer: Instruction, x: Instruction) -> Instruction | None:
-    starts = [None if start.shape else scalar_constant(start) for start in outer.operands[1:]]
+    starts: list[Any] = [
+        None if start.shape else scalar_constant(start) for start in outer.operands[1:]
+    ]
     if None in starts:
         return None
     for axis, size, start in zip(outer.params["axes"], outer.params["sizes"], starts):
-        start = min(max(start, 0), x.shape[axis] - size)  # type: ignore[type-var]
+        start = min(max(start, 0), x.shape[axis] - size)
         x = builder.slice_axis(x, axis, start, start + size)
     return x
 

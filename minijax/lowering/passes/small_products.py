@@ -35,7 +35,7 @@ def expand_small_product(builder: GraphBuilder, instruction: Instruction) -> Ins
     if instruction.aval.kind == "f" and _deserves_tiles(rows, columns, math.prod(depths)):
         return None
 
-    # The axes of the terms are the result's and then the summed ones, by their numbers in that order.
+    # The axes of the terms are numbered: first the result's, then the summed ones.
     rank, shared = instruction.aval.ndim, len(batch[0])
     own = [range(shared, shared + len(free[0])), range(shared + len(free[0]), rank)]
     sizes, summed = instruction.shape + depths, range(rank, rank + len(depths))
