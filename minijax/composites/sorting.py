@@ -12,15 +12,19 @@ from minijax.core.array import Array
 from minijax.core.dtypes import INT32
 from minijax.primitives.bitwise import and_, not_, or_
 from minijax.primitives.broadcasting import broadcast_in_dim, reduce_sum, without
-from minijax.primitives.elementwise import convert, eq, lt, ne, select
+from minijax.primitives.elementwise import convert, eq, ge, imag, lt, real, select
 from minijax.primitives.movement import iota
 from minijax.primitives.sorting import sort_p, take_along
 
 LONGEST_COUNTED = 32
 
 
-def _precedes(x: Array, y: Array) -> Array:
-    return or_(lt(x, y), and_(eq(x, x), ne(y, y))) if x.aval.kind == "f" else lt(x, y)
+def precedes(x: Array, y: Array) -> Array:
+    """Whether sorting puts `x` strictly before `y`."""
+    if x.aval.kind == "c":
+        tied = not_(precedes(real(y), real(x)))
+        return or_(precedes(real(x), real(y)), and_(tied, precedes(imag(x), imag(y))))
+    return and_(eq(x, x), not_(ge(x, y))) if x.aval.kind == "f" else lt(x, y)
 
 
 def _sort_by_counting(*operands: Array, axis: int, num_keys: int) -> Any:
@@ -42,7 +46,7 @@ def _sort_by_counting(*operands: Array, axis: int, num_keys: int) -> Any:
     before = lt(other(positions), own(positions))
     for key in reversed(operands[:num_keys]):
         x, y = other(key), own(key)
-        before = or_(_precedes(x, y), and_(before, not_(_precedes(y, x))))
+        before = or_(precedes(x, y), and_(before, not_(precedes(y, x))))
     ranks = reduce_sum(convert(before, INT32), [axis])
     order = reduce_sum(select(eq(other(ranks), own(positions)), other(positions), 0), [axis])
     return [take_along(x, order, axis) for x in operands]

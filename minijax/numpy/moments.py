@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from minijax.core import dtypes
-from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike, scalar
 from minijax.core.dtypes import DType, DTypeLike
 from minijax.numpy.promotion import operand, promote_dtypes, promote_shapes
@@ -18,8 +17,9 @@ from minijax.numpy.reducer import (
     refuse_out,
     with_kept_axes,
 )
+from minijax.numpy.shapes import distinct_axes
 from minijax.primitives.bitwise import and_
-from minijax.primitives.broadcasting import Axes, broadcast_in_dim, full, reduce_sum
+from minijax.primitives.broadcasting import broadcast_in_dim, full, reduce_sum
 from minijax.primitives.elementwise import (
     add,
     convert,
@@ -219,15 +219,16 @@ def nanstd(
     return sample.variance(ddof, mean, keepdims, root=True)
 
 
-def _spread_weights(weights: Array, x: Array, axis: Any, axes: Axes) -> Array:
+def spread_weights(name: str, weights: Array, x: Array, axis: Axis) -> Array:
     """Weights with one axis for each in `axis`, in that order, repeated to the shape of `x`."""
     if weights.shape == x.shape:
         return weights
     if axis is None:
-        raise ValueError(f"average needs `axis`, since {x.aval} has the weights {weights.aval}.")
-    given = [canonical_axis(each, x.ndim) for each in axis] if len(axes) > 1 else list(axes)
+        raise ValueError(f"{name} needs `axis`, since {x.aval} has the weights {weights.aval}.")
+    given = distinct_axes(name, axis, x.ndim)
     if weights.shape != tuple(x.shape[each] for each in given):
-        raise ValueError(f"average: the weights {weights.aval} do not fit axis {axis} of {x.aval}.")
+        raise ValueError(f"{name}: the weights {weights.aval} do not fit axis {axis} of {x.aval}.")
+    axes = sorted(given)
     return broadcast_in_dim(transpose(weights, map(given.index, axes)), x.shape, axes)
 
 
@@ -246,7 +247,7 @@ def average(
         return (result, full(result.aval, count)) if returned else result
     x, weights = promote_dtypes("average", a, weights, widen=dtypes.to_inexact)
     axes, working = reduced_axes("average", x, axis), at_least_single(x.dtype)
-    weights = _spread_weights(convert(weights, working), x, axis, axes)
+    weights = spread_weights("average", convert(weights, working), x, axis)
     total = reduce_sum(weights, axes)
     result = div(reduce_sum(mul(convert(x, working), weights), axes), total)
     result, total = (

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from minijax.composites.sorting import precedes
 from minijax.core import dtypes
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike, scalar
@@ -18,16 +19,11 @@ from minijax.lax.sorting import sort as sort_together
 from minijax.numpy.creation import zeros
 from minijax.numpy.promotion import operand, promote_dtypes
 from minijax.numpy.shapes import flattened_if_none
-from minijax.primitives.bitwise import and_, not_, or_
+from minijax.primitives.bitwise import not_
 from minijax.primitives.broadcasting import broadcast_in_dim
 from minijax.primitives.elementwise import (
     add,
     convert,
-    eq,
-    ge,
-    imag,
-    lt,
-    real,
     select,
     stop_gradient,
 )
@@ -134,16 +130,8 @@ def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     return concatenate([low, sort(high, axis)], axis)  # JAX's order
 
 
-def _precedes(x: Array, y: Array) -> Array:
-    """Whether sorting puts `x` strictly before `y`."""
-    if x.aval.kind == "c":
-        tied = not_(_precedes(real(y), real(x)))
-        return or_(_precedes(real(x), real(y)), and_(tied, _precedes(imag(x), imag(y))))
-    return and_(eq(x, x), not_(ge(x, y))) if x.aval.kind == "f" else lt(x, y)
-
-
 def _goes_before(entry: Array, value: Array, side: str) -> Array:
-    return _precedes(entry, value) if side == "left" else not_(_precedes(value, entry))
+    return precedes(entry, value) if side == "left" else not_(precedes(value, entry))
 
 
 def _bisect(table: Array, values: Array, side: str) -> Array:

@@ -20,13 +20,14 @@ from minijax.numpy.creation import full
 from minijax.numpy.joining import concatenate
 from minijax.numpy.logic import isnan
 from minijax.numpy.mathematical import sqrt
+from minijax.numpy.moments import spread_weights
 from minijax.numpy.promotion import operand, promote_dtypes
 from minijax.numpy.reducer import at_least_single
 from minijax.numpy.selection import where
 from minijax.numpy.shapes import broadcast_to, distinct_axes, moveaxis
 from minijax.numpy.sorting import argsort, sort
 from minijax.numpy.taking import take_along_axis
-from minijax.primitives.broadcasting import broadcast_in_dim, without
+from minijax.primitives.broadcasting import without
 from minijax.primitives.elementwise import complex_, convert
 from minijax.primitives.expectations import checked_at_result
 
@@ -50,17 +51,6 @@ def _reduced_last(x: Array, axes: Sequence[int]) -> Array:
     kept = without(range(x.ndim), axes)
     length = math.prod(x.shape[axis] for axis in axes)
     return x.transpose(*kept, *axes).reshape(*without(x.shape, axes), 1, length)
-
-
-def _spread_weights(name: str, weights: ArrayLike, x: Array, axes: Sequence[int]) -> Array:
-    given = convert(operand(name, weights), at_least_single(x.dtype))
-    if given.shape == x.shape:
-        return given
-    if given.shape != tuple(x.shape[axis] for axis in axes):
-        raise ValueError(
-            f"{name}: weights of shape {given.shape} match neither {x.shape} nor its axes {axes}."
-        )
-    return broadcast_in_dim(given, x.shape, axes)
 
 
 def _at(ordered: Array, position: Array, count: Array) -> Array:
@@ -126,7 +116,8 @@ def _quantile(
         result = _interpolate(convert(sort(rows), wide), column, count, method)
     else:
         order = argsort(rows)
-        mass = where(missing, 0, _reduced_last(_spread_weights(name, weights, x, axes), axes))
+        mass = convert(operand(name, weights), at_least_single(x.dtype))
+        mass = where(missing, 0, _reduced_last(spread_weights(name, mass, x, axis), axes))
         below = take_along_axis(mass, order, -1).cumsum(-1)
         passed = (below < column * below[..., -1:]) | (below == 0)
         result = _at(take_along_axis(rows, order, -1), passed.sum(-1, keepdims=True), count)

@@ -91,3 +91,11 @@ def test_a_shape_that_depends_on_values_names_the_cure(function, cure):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_weights_follow_the_order_in_which_axes_are_given():
+    x, weights = np.arange(24.0).reshape(2, 3, 4) % 7, np.arange(1.0, 9).reshape(4, 2) ** 3
+    options = {"axis": (2, 0), "weights": weights}
+    np.testing.assert_allclose(jnp.average(x, **options), np.average(x, **options), rtol=1e-6)
+    options["method"] = "inverted_cdf"
+    np.testing.assert_array_equal(jnp.quantile(x, 0.4, **options), np.quantile(x, 0.4, **options))
