@@ -14,7 +14,7 @@ import functools
 import math
 import operator
 from types import EllipsisType, NoneType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -284,18 +284,31 @@ _BASIC = frozenset({int, slice, NoneType, EllipsisType})
 _view_type = functools.lru_cache(maxsize=1024)(ShapedArray)
 
 
+def is_eager_on_host(x: Array) -> TypeGuard[ConcreteArray]:
+    return type(x) is ConcreteArray and state.trace is EAGER and x.device is CPU
+
+
+def _host_term(item: Any) -> Any:
+    if type(item) is ConcreteArray and item.aval.kind == "i" and item.device is CPU:
+        return item.buffer if item.aval.ndim else int(item.buffer)
+    if type(item) in _BASIC:
+        return item
+    raise TypeError
+
+
+def host_index(index: Any) -> tuple[Any, ...]:
+    """An index that means the same to NumPy wherever NumPy accepts it, or else TypeError."""
+    return tuple(map(_host_term, index)) if type(index) is tuple else (_host_term(index),)
+
+
 def get_item(x: Array, index: Any) -> Array:
     """`x[index]`."""
-    if type(x) is ConcreteArray and state.trace is EAGER and x.device is CPU:
-        kind = type(index)
-        if kind is ConcreteArray and not index.aval.ndim and index.aval.kind in dtypes.INTEGER:
-            kind, index = int, int(index.known_value())
-        if kind in _BASIC or (kind is tuple and _BASIC.issuperset(map(type, index))):
-            try:
-                view = np.asarray(x.buffer[index])
-            except (AttributeError, IndexError, TypeError):
-                pass  # the general path clamps the index, or explains the error
-            else:
-                aval = x.aval
-                return ConcreteArray(_view_type(view.shape, aval.dtype, aval.weak_type), view)
+    if is_eager_on_host(x):
+        try:
+            view = np.asarray(x.buffer[index if type(index) in _BASIC else host_index(index)])
+        except (AttributeError, IndexError, TypeError):
+            pass  # the general path clamps the index, or explains the error
+        else:
+            aval = x.aval
+            return ConcreteArray(_view_type(view.shape, aval.dtype, aval.weak_type), view)
     return read(x, resolve(x.aval, index))

@@ -14,16 +14,22 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray
-from minijax.core.array import Array, ArrayLike
+from minijax.core.array import Array, ArrayLike, ConcreteArray, scalar
+from minijax.core.config import state
+from minijax.core.devices import quietly
 from minijax.numpy import arithmetic
 from minijax.numpy.creation import asarray
 from minijax.numpy.indexing import (
     Selection,
     ascending,
     backward_axes,
+    host_index,
     index_scalar,
+    is_eager_on_host,
     is_strided,
     parse_mode,
     read,
@@ -33,8 +39,19 @@ from minijax.numpy.promotion import promote_dtypes
 from minijax.numpy.shapes import broadcast_to, ravel
 from minijax.primitives import broadcasting
 from minijax.primitives.broadcasting import broadcast_in_dim, without
-from minijax.primitives.elementwise import add, convert, gt, mul, neg, select
-from minijax.primitives.indexing import clamp_starts, scatter
+from minijax.primitives.elementwise import (
+    add,
+    complex_,
+    convert,
+    gt,
+    imag,
+    lt,
+    mul,
+    neg,
+    real,
+    select,
+)
+from minijax.primitives.indexing import COMBINERS, clamp_starts, scatter
 from minijax.primitives.movement import inverse_order, iota, reshape, reverse, transpose
 from minijax.primitives.reductions import reduce_max
 from minijax.transforms.control.while_loop import while_loop
@@ -73,6 +90,8 @@ def write(
     if 0 in selection.rest or 0 in selection.batch:
         broadcast_to(values, selection.shape)  # still an error if the shapes do not fit
         return x
+    if x.aval.kind == "c" and combiner in ("min", "max"):
+        return _write_complex_extreme(x, selection, convert(values, x.dtype), combiner, mode)
     picks, lead = selection.picks, len(selection.batch)
     strided = [a for a, pick in enumerate(picks) if isinstance(pick, range) and is_strided(pick)]
     updates = _windows(convert(values, x.dtype, x.weak_type), selection, strided)
@@ -98,12 +117,51 @@ def write(
     return scatter(x, updates, starts, axes, combiner, unique, mode in ("clip", "fill"))
 
 
+def _write_complex_extreme(
+    x: Array, selection: Selection, values: Array, combiner: str, mode: str | None
+) -> Array:
+    """Real parts compete first, and then the imaginary parts of those that were not beaten."""
+    beaten, worst = (lt, -math.inf) if combiner == "max" else (gt, math.inf)
+    values = broadcast_to(values, selection.shape)
+    best = write(real(x), selection, real(values), combiner, mode)
+    own = select(beaten(real(x), best), worst, imag(x))
+    new = select(beaten(real(values), read(best, selection, "clip")), worst, imag(values))
+    return complex_(best, write(own, selection, new, combiner, mode))
+
+
+def _write_on_host(x: Array, index: Any, values: Array, combiner: str) -> Array | None:
+    """The short way for eager updates of real arrays. None leaves the case to `write`."""
+    settings = state.settings
+    if not (is_eager_on_host(x) and is_eager_on_host(values) and x.aval.kind in dtypes.REAL):
+        return None
+    if settings.debug_nans or settings.debug_infs or values.aval.dtype != x.aval.dtype:
+        return None
+    try:
+        index, new = host_index(index), values.buffer
+        chosen = x.buffer[index]
+        if new.ndim > chosen.ndim:  # NumPy would drop leading axes of length 1
+            return None
+        result = x.buffer.copy()
+        operation: Any = COMBINERS[combiner]
+        if operation is None:
+            result[index] = new
+        elif np.ndarray in map(type, index):  # an element may be named twice
+            quietly(operation.numpy.at, result, index, np.broadcast_to(new, chosen.shape))
+        else:
+            result[index] = quietly(operation.numpy, chosen, new)
+    except (AttributeError, IndexError, TypeError, ValueError):
+        return None
+    return ConcreteArray(x.aval, result)
+
+
 def _promoted(x: Array, values: Any, combiner: str) -> list[Array]:
     """The array and the values in the dtype in which they are combined."""
     if type(values) not in dtypes.PYTHON_KINDS:
         values = asarray(values)
         if values.aval.dtype == x.aval.dtype:
             return [x, values]
+    elif type(values) is float and x.aval.kind == "f":
+        return [x, scalar(values, x.aval.dtype)]
     own = dtypes.join((x.dtype, False), dtypes.type_of(values))[0]
     if own != x.dtype:
         warnings.warn(
@@ -128,11 +186,13 @@ def _update(combiner: str, summary: str, negate: bool = False) -> Callable[..., 
         out_sharding: Any = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
-        aval = self.array.aval
-        selection = resolve(aval, self.index, wrap_negative_indices)
+        aval, mode = self.array.aval, parse_mode(mode)
         x, new = _promoted(self.array, values, combiner)
         new = neg(new) if negate else new
-        result = write(x, selection, new, combiner, parse_mode(mode), unique_indices)
+        result = _write_on_host(x, self.index, new, combiner) if wrap_negative_indices else None
+        if result is None:
+            selection = resolve(aval, self.index, wrap_negative_indices)
+            result = write(x, selection, new, combiner, mode, unique_indices)
         return convert(result, aval.dtype, aval.weak_type)
 
     method.__doc__ = summary

@@ -7,6 +7,7 @@ import minijax
 import minijax.numpy as jnp
 from minijax.core.errors import NonConcreteBooleanIndexError
 from minijax.numpy.indexing import read, resolve
+from minijax.numpy.updates import write
 
 SEEDS = range(6)
 
@@ -73,6 +74,11 @@ def jit_over_index(function, x, index):
     return minijax.jit(call)(x, traced)
 
 
+def with_arrays(index):
+    """The index with its NumPy arrays as ours, which eager code hands straight to NumPy."""
+    return minijax.tree.map(lambda i: jnp.asarray(i) if isinstance(i, np.ndarray) else i, index)
+
+
 def check(actual, expected, index):
     np.testing.assert_array_equal(np.asarray(actual), expected, str(index), strict=True)
 
@@ -90,6 +96,7 @@ def test_reads_match_numpy(seed):
     for x, index, _ in cases(seed, 400):
         array = jnp.asarray(x)
         check(array[index], x[index], index)
+        check(array[with_arrays(index)], x[index], index)
         check(read(array, resolve(array.aval, index)), x[index], index)
         check(array.at[index].get(mode="fill"), x[index], index)
 
@@ -106,8 +113,13 @@ def test_updates_match_numpy(seed):
         expected[index] = values
         check(at.set(values), expected, index)
         check(at.set(values, mode="clip"), expected, index)
+        direct, selection = at.array.at[with_arrays(index)], resolve(at.array.aval, index)
+        check(direct.set(values), expected, index)
+        check(write(at.array, selection, jnp.asarray(values), "set"), expected, index)
         for name, ufunc in combiners.items():
-            check(getattr(at, name)(values), updated(ufunc, x, index, values), index)
+            expected = updated(ufunc, x, index, values)
+            check(getattr(at, name)(values), expected, index)
+            check(getattr(direct, name)(values), expected, index)
         factors = updated(np.multiply, np.ones_like(x), index, values)
         np.testing.assert_allclose(at.divide(values), x / factors, rtol=1e-6)
         with np.errstate(over="ignore"):
@@ -247,3 +259,20 @@ def test_an_update_keeps_the_type_of_the_array():
 def test_bad_indices(function, error, words):
     with pytest.raises(error, match=words):
         function(jnp.ones((2, 3)))
+
+
+@pytest.mark.parametrize(("name", "ufunc"), [("min", np.minimum), ("max", np.maximum)])
+def test_complex_extremes_go_by_the_real_part_first(name, ufunc):
+    x, index = np.complex64([1 + 1j, 2, 3 - 1j, 5j]), np.int32([0, 0, 0, 1, 2, 2])
+    values = np.complex64([1 + 2j, 1 - 2j, 1 + 9j, 3 - 7j, 3 + 1j, 2 + 8j])
+
+    def update(x, index):
+        return getattr(x.at[index], name)(values)
+
+    for run in (update, minijax.jit(update)):
+        check(run(jnp.asarray(x), index), updated(ufunc, x, index, values), index)
+
+
+def test_eager_updates_report_a_new_nan_on_request():
+    with minijax.debug_nans(True), pytest.raises(FloatingPointError):
+        jnp.zeros(2).at[0].multiply(np.inf)
