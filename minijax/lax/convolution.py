@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from minijax.core.abstract import Shape
 from minijax.core.array import Array, ArrayLike, as_array
 from minijax.core.dtypes import DTypeLike
-from minijax.lax.pooling import PaddingLike, as_edges, steps
+from minijax.lax.pooling import PaddingLike, as_edges, reduce_window_shape_tuple, steps
 from minijax.lax.products import PrecisionLike, check_precision, dot_general, in_preferred_type
 from minijax.lax.representation import convert_element_type
 from minijax.lax.shapes import integers
@@ -40,7 +40,10 @@ __all__ = [
     "conv_general_dilated_local",
     "conv_general_dilated_patches",
     "conv_general_permutations",
+    "conv_general_shape_tuple",
+    "conv_shape_tuple",
     "conv_transpose",
+    "conv_transpose_shape_tuple",
     "conv_with_general_padding",
 ]
 
@@ -244,6 +247,54 @@ def conv_transpose(
     return conv_general_dilated(
         x, w, *geometry, precision=precision, preferred_element_type=preferred_element_type
     )
+
+
+def conv_shape_tuple(
+    lhs_shape: Sequence[int],
+    rhs_shape: Sequence[int],
+    strides: Sequence[int],
+    pads: PaddingLike,
+    batch_group_count: int = 1,
+) -> Shape:
+    """The shape of the result of `conv`."""
+    space, window = integers(lhs_shape[2:]), integers(rhs_shape[2:])
+    strides, edges, _, _ = _geometry(space, window, strides, pads, None, None)
+    space = reduce_window_shape_tuple(space, window, strides, edges)
+    return (lhs_shape[0] // batch_group_count, rhs_shape[0], *space)
+
+
+def _permuted(shape: Sequence[int], order: Sequence[int]) -> Shape:
+    return tuple(shape[axis] for axis in order)
+
+
+def conv_general_shape_tuple(
+    lhs_shape: Sequence[int],
+    rhs_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: PaddingLike,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers,
+) -> Shape:
+    """The shape of the result of `conv_general_dilated` without dilations."""
+    inputs, kernel, outputs = conv_dimension_numbers(lhs_shape, rhs_shape, dimension_numbers)
+    shapes = _permuted(lhs_shape, inputs), _permuted(rhs_shape, kernel)
+    return _permuted(conv_shape_tuple(*shapes, window_strides, padding), inverse_order(outputs))
+
+
+def conv_transpose_shape_tuple(
+    lhs_shape: Sequence[int],
+    rhs_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: PaddingLike,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers,
+) -> Shape:
+    """The shape of the result of `conv_transpose`."""
+    numbers = conv_dimension_numbers(lhs_shape, rhs_shape, dimension_numbers)
+    if isinstance(padding, str):
+        window = _permuted(rhs_shape, numbers.rhs_spec[2:])
+        padding = [_transposed_edges(*each, padding) for each in zip(window, window_strides)]
+    spacing = dict(zip(numbers.lhs_spec[2:], window_strides))
+    spaced = [dilated(size, spacing.get(axis, 1)) for axis, size in enumerate(lhs_shape)]
+    return conv_general_shape_tuple(spaced, rhs_shape, steps(None, len(spacing)), padding, numbers)
 
 
 def conv_general_dilated_patches(

@@ -17,6 +17,7 @@ __all__ = [
     "igammac",
     "lgamma",
     "polygamma",
+    "random_gamma_grad",
     "zeta",
 ]
 
@@ -69,6 +70,11 @@ def igammac(a: ArrayLike, x: ArrayLike) -> Array:
 def igamma_grad_a(a: ArrayLike, x: ArrayLike) -> Array:
     """The derivative of `igamma` with respect to `a`."""
     return special_incomplete.igamma_grad_a(*aligned("igamma_grad_a", a, x))
+
+
+def random_gamma_grad(a: ArrayLike, x: ArrayLike, /) -> Array:
+    """The derivative by `a` of a sample `x` of Gamma(a), at a fixed quantile."""
+    return special_incomplete.random_gamma_grad(*aligned("random_gamma_grad", a, x))
 
 
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:

@@ -35,6 +35,8 @@ KNOWN_DIFFERENCES = {
     # `operand=` works, and is taken from the keywords.
     "lax.cond": {"operand", "VAR_KEYWORD None"},
     "lax.switch": {"operand", "VAR_KEYWORD None"},
+    # JAX declares these two operands as *args.
+    "lax.random_gamma_grad": {"VAR_POSITIONAL 0", "POSITIONAL_ONLY 0", "POSITIONAL_ONLY 1"},
     # Types do not record how a value varies over a mesh.
     "lax.all_gather": {"to"},
 }

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import minijax
 from minijax import lax, nn
@@ -113,3 +114,22 @@ def test_relu_keeps_nan_and_is_flat_at_zero():
 def test_bad_input_names_its_cause(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID", [(1, 1), (0, 2)]])
+def test_predicted_shapes_of_convolutions(padding):
+    x, w = np.ones((4, 9, 8, 3), np.float32), np.ones((3, 2, 3, 6), np.float32)
+    layouts, geometry = ("NHWC", "HWIO", "NHWC"), ((2, 3), padding)
+    forward = lax.conv_general_dilated(x, w, *geometry, dimension_numbers=layouts)
+    backward = lax.conv_transpose(x, w, *geometry)
+    assert lax.conv_general_shape_tuple(x.shape, w.shape, *geometry, layouts) == forward.shape
+    assert lax.conv_transpose_shape_tuple(x.shape, w.shape, *geometry, layouts) == backward.shape
+    halved = lax.conv_shape_tuple((4, 3, 9, 8), (6, 3, 3, 2), *geometry, batch_group_count=2)
+    assert halved == (2, 6, *forward.shape[1:3])
+
+
+def test_random_gamma_grad_is_the_slope_of_the_quantile():
+    a, x = np.array([0.3, 1.0, 7.5]), np.array([0.1, 2.0, 6.0])
+    level = scipy.special.gammainc(a, x)
+    above, below = (scipy.special.gammaincinv(a + step, level) for step in (1e-6, -1e-6))
+    np.testing.assert_allclose(lax.random_gamma_grad(a, x), (above - below) / 2e-6, rtol=1e-5)

@@ -96,3 +96,11 @@ def test_ranges_are_not_stored_as_constants():
 def test_bad_arguments(function, error, words):
     with pytest.raises(error, match=words):
         function()
+
+
+def test_the_dlpack_module_shares_memory_unless_told_to_copy():
+    source = np.arange(6, dtype=np.float32)
+    assert np.shares_memory(minijax.dlpack.from_dlpack(source), source)
+    assert not np.shares_memory(minijax.dlpack.from_dlpack(source, copy=True), source)
+    asked = [jnp.bool, jnp.float16, jnp.complex64, jnp.bfloat16, minijax.random.key(0).dtype]
+    assert [*map(minijax.dlpack.is_supported_dtype, asked)] == [True, True, True, False, False]
