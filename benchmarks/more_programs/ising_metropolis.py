@@ -22,7 +22,7 @@ def build(small: bool):
                 chance = acceptance[spins * neighbours // 2 + 2]
                 flip = (jax.random.uniform(subkey, spins.shape) < chance) & (parity == colour)
                 spins = jnp.where(flip, -spins, spins)
-            return spins, spins.sum()
+            return spins, (spins.sum(), jnp.minimum(chance, 1).mean())
 
         return lax.scan(sweep, spins, jax.random.split(jax.random.key(seed), sweeps))
 
