@@ -1,4 +1,4 @@
-"""optax and blackjax, unchanged. They run in a child, since this process may hold the real JAX."""
+"""Code that imports `jax`, unchanged. It runs in a child, as this process may hold the real JAX."""
 
 import importlib.util
 import subprocess
@@ -7,14 +7,26 @@ from pathlib import Path
 
 import pytest
 
-PROGRAMS = Path(__file__).with_name("programs.py")
+HERE = Path(__file__).parent
 
 
-def test_optax_and_blackjax_run_under_the_alias():
-    if not all(map(importlib.util.find_spec, ["optax", "blackjax", "absl"])):
-        pytest.skip("needs: pip install --no-deps optax blackjax absl-py")
+def run_under_the_alias(name):
     command = [sys.executable, "-m", "minijax", "run", "-m", "pytest", "-p", "no:cacheprovider"]
     done = subprocess.run(
-        [*command, str(PROGRAMS)], cwd=PROGRAMS.parents[2], capture_output=True, text=True
+        [*command, str(HERE / name)], cwd=HERE.parents[1], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_optax_and_blackjax():
+    if not all(map(importlib.util.find_spec, ["optax", "blackjax", "absl"])):
+        pytest.skip("needs: pip install --no-deps optax blackjax absl-py")
+    run_under_the_alias("programs.py")
+
+
+def test_edge_semantics():
+    run_under_the_alias("semantics.py")
+
+
+def test_public_names():
+    run_under_the_alias("names.py")
