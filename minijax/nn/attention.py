@@ -86,7 +86,7 @@ def dot_product_attention(
     grouped = reshape(q, (batch, queries, key_heads, heads // key_heads, features))
     grouped = transpose(grouped, (0, 2, 3, 1, 4))
     logits = dot_general(grouped, k, (((4,), (3,)), ((0, 1), (0, 2))), None, wide)
-    logits = reshape(logits, shape) * (1 / math.sqrt(features) if scale is None else scale)
+    logits = reshape(logits, shape) * (1 / math.sqrt(features or 1) if scale is None else scale)
     if bias is not None:
         logits = logits + convert(broadcast_to(operand(NAME, bias), shape), wide)
 

@@ -133,7 +133,7 @@ def standardize(
     """
     if algorithm not in ("fast", "stable"):
         raise ValueError(f"standardize: the algorithm is 'fast' or 'stable', not {algorithm!r}.")
-    x = operand("standardize", x)
+    (x,) = promote_dtypes("standardize", x, widen=dtypes.to_inexact)
 
     def expectation(values: Array) -> Array:
         return average(values, axis, keepdims=True, where=where)

@@ -14,7 +14,7 @@ import numpy as np
 
 from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray, canonical_axis
-from minijax.core.array import Array, ArrayLike, concrete, from_numpy, scalar
+from minijax.core.array import Array, ArrayLike, concrete, from_numpy
 from minijax.core.dtypes import DType, DTypeLike
 from minijax.numpy.conversion import (
     array,
@@ -287,8 +287,8 @@ def geomspace(
 ) -> Array:
     """`num` numbers from `start` to `stop`, each the same multiple of the one before."""
     first, last, dtype = _ends("geomspace", start, stop, dtype)
-    direction = sign(first) if first.aval.kind == "f" else scalar(1, first.dtype)
-    low, high = (div(log(mul(x, direction)), math.log(10)) for x in (first, last))
+    direction = sign(first)  # turning `start` onto the positive axis gives the shorter spiral
+    low, high = (div(log(div(x, direction)), math.log(10)) for x in (first, last))
     powers = logspace(low, high, num, endpoint)
     values = mul(broadcasting.broadcast_to(direction, powers.shape), powers)
     return movement.move_axis(convert(values, dtype), 0, canonical_axis(axis, values.ndim))

@@ -70,7 +70,7 @@ class ArrayMethods(ArrayOperators):
     choose = selection.choose
     clip = arithmetic.clip
     conj = conjugate = arithmetic.conjugate
-    copy = creation.copy
+    copy = clone = creation.copy
     cumprod = reductions.cumprod
     cumsum = reductions.cumsum
     diagonal = triangles.diagonal

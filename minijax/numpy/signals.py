@@ -148,11 +148,12 @@ def _slopes(values: Array, spacing: Array, axis: int, edge_order: int) -> Array:
     gaps = broadcast_in_dim(diff(spacing), shape, [axis]) if spacing.ndim else spacing
     chords = diff(values, axis=axis) / gaps
     first, last = _part(chords, axis, None, 1), _part(chords, axis, -1, None)
-    share: Any = 0.5
     if spacing.ndim:
         before, after = _part(gaps, axis, None, -1), _part(gaps, axis, 1, None)
         share = after / (before + after)
-    inner = share * _part(chords, axis, None, -1) + (1 - share) * _part(chords, axis, 1, None)
+        inner = share * _part(chords, axis, None, -1) + (1 - share) * _part(chords, axis, 1, None)
+    else:  # the point itself drops out, even if it is NaN or huge
+        inner = (_part(values, axis, 2, None) - _part(values, axis, None, -2)) / (2 * spacing)
     if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
         first = 2 * first - _part(inner, axis, None, 1)
         last = 2 * last - _part(inner, axis, -1, None)

@@ -133,3 +133,13 @@ def test_random_gamma_grad_is_the_slope_of_the_quantile():
     level = scipy.special.gammainc(a, x)
     above, below = (scipy.special.gammaincinv(a + step, level) for step in (1e-6, -1e-6))
     np.testing.assert_allclose(lax.random_gamma_grad(a, x), (above - below) / 2e-6, rtol=1e-5)
+
+
+@pytest.mark.parametrize("x", [np.uint8([0, 100, 200]), np.array([True, False, False])])
+def test_standardize_does_not_square_in_a_narrow_dtype(x):
+    np.testing.assert_allclose(minijax.nn.standardize(x), (x - x.mean()) / x.std(), atol=1e-4)
+
+
+def test_attention_without_features():
+    empty = np.zeros((1, 2, 1, 0), np.float32)
+    assert minijax.nn.dot_product_attention(empty, empty, empty).shape == empty.shape

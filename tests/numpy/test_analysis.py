@@ -99,3 +99,14 @@ def test_weights_follow_the_order_in_which_axes_are_given():
     np.testing.assert_allclose(jnp.average(x, **options), np.average(x, **options), rtol=1e-6)
     options["method"] = "inverted_cdf"
     np.testing.assert_array_equal(jnp.quantile(x, 0.4, **options), np.quantile(x, 0.4, **options))
+
+
+@pytest.mark.parametrize("outlier", [np.nan, np.inf, 1e10])
+def test_a_central_difference_does_not_depend_on_its_centre(outlier):
+    x = np.float32([1, outlier, 2, 3])
+    np.testing.assert_array_equal(jnp.gradient(x), np.gradient(x))
+
+
+def test_complex_geomspace_takes_the_shorter_way_round():
+    ends = -1 + 1j, -1 - 1j
+    np.testing.assert_allclose(jnp.geomspace(*ends, 5), np.geomspace(*ends, 5), atol=1e-5)

@@ -230,3 +230,14 @@ def test_mapped_gradient_of_det_branches_around_the_singular_case():
     jaxpr = minijax.make_jaxpr(mapped)(random(2, 3, 4, 4))
     names = [equation.primitive.name for equation in jaxpr.eqns]
     assert (names.count("cond"), names.count("lu")) == (1, 1)
+
+
+def test_slogdet_by_qr_has_a_gradient():
+    a = random(4, 4)
+    gradient = minijax.jit(minijax.grad(lambda a: linalg.slogdet(a, method="qr")[1]))(a)
+    np.testing.assert_allclose(gradient, np.linalg.inv(a).T, atol=1e-4)
+
+
+def test_the_permutation_of_a_complex_lu_is_real():
+    a = random(3, 3, dtype=np.complex64)
+    np.testing.assert_array_equal(scipy_linalg.lu(a)[0], scipy.linalg.lu(a)[0], strict=True)

@@ -119,3 +119,10 @@ def test_array_api_namespace():
     info = jnp.__array_namespace_info__()
     assert info.default_dtypes()["indexing"] == np.int32
     assert set(info.dtypes(kind="signed integer")) == {"int8", "int16", "int32"}
+
+
+def test_clone_outlives_its_source():
+    x = jnp.arange(3)
+    clone = x.clone()
+    x.delete()
+    assert clone.tolist() == [0, 1, 2]

@@ -20,6 +20,7 @@ from minijax.primitives.broadcasting import without
 from minijax.primitives.elementwise import conj, convert
 from minijax.primitives.linalg import factorizations
 from minijax.primitives.linalg.matrices import adjoint, diagonal, identity, per_column
+from minijax.transforms.autodiff import jvp
 from minijax.transforms.custom_derivatives import custom_jvp
 
 
@@ -64,10 +65,20 @@ def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
         return SlogdetResult(*determinants.slogdet(x))
     if method != "qr":
         raise ValueError(f"slogdet: method must be 'lu' or 'qr', not {method!r}.")
-    packed, taus = factorizations.reflectors_p.bind(x, pivoting=False)
+    return SlogdetResult(*_slogdet_by_qr(x))
+
+
+@custom_jvp
+def _slogdet_by_qr(a: Array) -> tuple[Array, Array]:
+    packed, taus = factorizations.reflectors_p.bind(a, pivoting=False)
     # A reflection has the determinant -tau / conj(tau), but is the identity where tau is zero.
     turns = where(taus == 0, 1, -taus / conj(where(taus == 0, 1, taus)))
-    return SlogdetResult(*determinants.sign_and_log(diagonal(packed) * turns))
+    return determinants.sign_and_log(diagonal(packed) * turns)
+
+
+@_slogdet_by_qr.defjvp
+def _slogdet_by_qr_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> Any:
+    return _slogdet_by_qr(*primals), jvp(determinants.slogdet, primals, tangents)[1]
 
 
 def _reciprocals(values: Array, kept: Array) -> Array:

@@ -67,7 +67,7 @@ def lu(
     upper = triangle(corner(factors, size, columns), lower=False)
     if permute_l:
         return permute_rows(lower, order, inverse=True), upper
-    return transposed(permute_rows(identity(factors, rows, rows), order)), lower, upper
+    return transposed(permute_rows(identity(factors.real, rows, rows), order)), lower, upper
 
 
 def qr(
