@@ -6,8 +6,8 @@ import platform
 from importlib.metadata import version
 
 from minijax.backends.cpu.target import llvm, target
-from minijax.backends.cpu.threads import thread_count
 from minijax.core.devices import devices
+from minijax.core.processors import thread_count
 from minijax.release import JAX_API_VERSION, VERSION
 
 

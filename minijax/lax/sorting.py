@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +12,10 @@ from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike, as_array
 from minijax.primitives import sorting
 from minijax.primitives.bitwise import not_, xor
-from minijax.primitives.broadcasting import check_kind
-from minijax.primitives.elementwise import bitcast, lt, select, stop_gradient
-from minijax.primitives.movement import iota, slice_axis
+from minijax.primitives.broadcasting import broadcast_in_dim, check_kind
+from minijax.primitives.elementwise import add, bitcast, lt, mul, select, stop_gradient
+from minijax.primitives.movement import iota, move_axis, pad_axis, reshape, slice_axis
+from minijax.primitives.reductions import reduce_min
 
 __all__ = ["approx_max_k", "approx_min_k", "sort", "sort_key_val", "top_k"]
 
@@ -48,16 +50,36 @@ def _total_order(x: Array) -> Array:
     return select(lt(bits, 0), xor(bits, dtypes.extremes(bits.dtype)[1]), bits)
 
 
+def _least_positions(key: Array, k: int) -> Array:
+    """The positions of the `k` least keys along the last axis, least first, and earliest first.
+
+    A long axis is cut into chunks. The k chunks with the least minima hold all k answers, so only
+    the minima and those chunks are sorted.
+    """
+    *rows, length = key.shape
+    last, chunk = len(rows), math.isqrt(length // max(k, 1))
+    if chunk < 8 or not (k and key.size):
+        _, order = sorting.sort([key, iota(dtypes.INT32, key.shape, last)], last)
+        return slice_axis(order, last, 0, k)
+    chunk = 1 << (chunk.bit_length() - 1)
+    key = pad_axis(key, dtypes.extremes(key.dtype)[1], last, 0, -length % chunk)
+    minima = reduce_min(reshape(key, (*rows, key.shape[-1] // chunk, chunk)), [last + 1])
+    (chosen,) = sorting.sort([_least_positions(minima, k)], last)
+    shape = (*rows, k, chunk)
+    firsts = broadcast_in_dim(mul(chosen, chunk), shape, range(last + 1))
+    candidates = reshape(add(firsts, iota(dtypes.INT32, shape, last + 1)), (*rows, k * chunk))
+    _, order = sorting.sort([sorting.take_along(key, candidates, last), candidates], last)
+    return slice_axis(order, last, 0, k)
+
+
 def _first_k(name: str, x: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
     check_kind(name, x.aval, dtypes.ORDERED)
     axis, k = canonical_axis(axis, x.ndim), operator.index(k)
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"{name}: k={k} must be from 0 to the size of axis {axis} of {x.aval}.")
     key = _total_order(x)
-    _, order = sorting.sort(
-        [not_(key) if largest else key, iota(dtypes.INT32, x.shape, axis)], axis
-    )
-    positions = slice_axis(order, axis, 0, k)
+    key = move_axis(not_(key) if largest else key, axis, -1)
+    positions = move_axis(_least_positions(key, k), -1, axis)
     return sorting.take_along(x, positions, axis), positions
 
 

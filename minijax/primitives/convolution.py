@@ -6,6 +6,7 @@ layout to this one, and the compiler folds those transposes into its packing.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,10 +17,21 @@ from minijax.core.trace import Axis, Linear, Primitive
 from minijax.primitives.broadcasting import Tangent, check_kind, check_same_dtype
 from minijax.primitives.contraction import bilinear_jvp, dot_general
 from minijax.primitives.elementwise import known
-from minijax.primitives.movement import dilated, move_axis, pad, reshape, reverse, transpose
+from minijax.primitives.movement import (
+    dilated,
+    move_axis,
+    pad,
+    replaced,
+    reshape,
+    reverse,
+    slice_axis,
+    stack,
+    transpose,
+)
 from minijax.primitives.windows import window_count, windows
 
 Edges = tuple[tuple[int, int], ...]
+MOST_PHASES = 16
 
 
 def _shape(
@@ -50,9 +62,35 @@ def _shape(
     return ShapedArray((*x.shape[:2], *space, w.shape[-1]), x.dtype)
 
 
+def _by_phases(x: Array, w: Array, axis: int, length: int, params: dict[str, Any]) -> Array:
+    """With the input dilated by d, output d q + r meets only every d-th weight. So each r is a
+    smaller convolution with no dilation, and nothing is multiplied by the zeros between."""
+    dilation, (low, _) = params["input_dilation"][axis], params["padding"][axis]
+    count, phases = -(-length // dilation), []
+    for phase in range(dilation):
+        first = (low - phase) % dilation
+        weights = slice_axis(w, 1 + axis, first, w.shape[1 + axis], dilation)
+        before = (low - phase - first) // dilation
+        after = count + weights.shape[1 + axis] - 1 - x.shape[2 + axis] - before
+        changes = {
+            "padding": replaced(params["padding"], axis, (before, after)),
+            "input_dilation": replaced(params["input_dilation"], axis, 1),
+        }
+        phases.append(_as_product(x, weights, **params | changes))
+    woven = reshape(stack(phases, 3 + axis), replaced(phases[0].shape, 2 + axis, count * dilation))
+    return slice_axis(woven, 2 + axis, 0, length)
+
+
 def _as_product(x: Array, w: Array, **params: Any) -> Array:
     """The product of the kernel with every window of the padded input."""
-    conv_p.result_type((x.aval, w.aval), params)
+    result = conv_p.result_type((x.aval, w.aval), params)
+    if result.size and x.size and math.prod(params["input_dilation"]) <= MOST_PHASES:
+        steps = zip(
+            params["input_dilation"], params["strides"], params["kernel_dilation"], w.shape[1:]
+        )
+        for axis, (dilation, stride, kernel_dilation, size) in enumerate(steps):
+            if 1 < dilation <= size and stride == kernel_dilation == 1:
+                return _by_phases(x, w, axis, result.shape[2 + axis], params)
     edges = [(*each, step - 1) for each, step in zip(params["padding"], params["input_dilation"])]
     x = pad(x, 0, [(0, 0, 0), (0, 0, 0), *edges, (0, 0, 0)])
     for axis, steps in enumerate(zip(w.shape[1:], params["strides"], params["kernel_dilation"])):

@@ -14,9 +14,12 @@ import numpy as np
 from minijax.core import dtypes
 from minijax.core.abstract import Shape, ShapedArray
 from minijax.core.array import Array, from_numpy
+from minijax.core.processors import thread_count
 from minijax.core.trace import Primitive
 from minijax.primitives.broadcasting import broadcast_to, linear_primitive
 from minijax.primitives.elementwise import conj, div, mul
+
+SMALLEST_THREADED = 2**16  # elements
 
 
 class FftType(enum.IntEnum):
@@ -54,9 +57,11 @@ def _numpy(x: np.ndarray, *, kind: FftType, lengths: Shape) -> np.ndarray:
     if not x.size:
         result = _shape(ShapedArray(x.shape, x.dtype), kind=kind, lengths=lengths)
         return np.zeros(result.shape, result.dtype)
+    workers = thread_count() if x.size >= SMALLEST_THREADED else 1
     if len(lengths) == 1:
-        return getattr(scipy.fft, kind.name.lower())(x, lengths[0])
-    return getattr(scipy.fft, kind.name.lower() + "n")(x, lengths, range(-len(lengths), 0))
+        return getattr(scipy.fft, kind.name.lower())(x, lengths[0], workers=workers)
+    transform = getattr(scipy.fft, kind.name.lower() + "n")
+    return transform(x, lengths, range(-len(lengths), 0), workers=workers)
 
 
 def _transpose(cotangent: Array, x: ShapedArray, *, kind: FftType, lengths: Shape) -> Array:

@@ -26,3 +26,22 @@ CASES = [
 def test_exact(function, argument, expected, dtype, shape):
     with minijax.enable_x64(True):
         assert (minijax.jit(function)(np.full(shape, argument, dtype)) == expected).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("spread", [3, 30, 120])
+def test_float_remainder(dtype, spread):
+    rng = np.random.default_rng(spread)
+    x, y = (
+        rng.standard_normal((2, 4096)) * 2.0 ** rng.integers(-spread, spread, (2, 4096))
+    ).astype(dtype)
+    multiples = (y * rng.integers(0, 9, 4096)).astype(dtype)
+    edges = np.array(
+        [0.0, -0.0, 1, np.inf, -np.inf, np.nan, np.finfo(dtype).smallest_subnormal], dtype
+    )
+    x = np.concatenate([x, multiples, np.nextafter(multiples, dtype(0)), np.repeat(edges, 7)])
+    y = np.concatenate([y, y, y, np.tile(edges, 7)])
+    with minijax.enable_x64(True), np.errstate(invalid="ignore"):
+        actual, expected = np.asarray(minijax.jit(lax.rem)(x, y)), np.fmod(x, y)
+    np.testing.assert_array_equal(actual, expected)
+    assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all()

@@ -13,7 +13,7 @@ import minijax
 import minijax.numpy as jnp
 from minijax import lax
 from minijax.backends.cpu import memory
-from minijax.backends.cpu.threads import available_processors
+from minijax.core.processors import available_processors
 from tests.backends.processes import finish, run, start
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc or forks")
@@ -88,7 +88,7 @@ def test_ctrl_c_stops_an_endless_loop_and_leaves_minijax_working(size):
 def test_results_have_the_same_bits_at_any_thread_count():
     code = """
         import hashlib
-        from minijax.backends.cpu.threads import thread_count
+        from minijax.core.processors import thread_count
         x = np.random.default_rng(0).standard_normal((700, 900), np.float32)
         def f(x):
             return x.sum(), x.sum(0), minijax.nn.softmax(x), x @ x.T, x.T @ x[:, 0], x.cumsum(1)

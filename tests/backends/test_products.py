@@ -54,3 +54,21 @@ def test_products_of_a_convolution_and_its_gradient(numbers, stride):
 
     for actual, expected in zip(minijax.jit(both)(x, w), both(x, w)):
         np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+def test_products_of_integers_wrap(dtype):
+    x, y = (
+        np.random.default_rng(0).integers(0, 2**31, size, dtype) for size in ((37, 50), (50, 41))
+    )
+    np.testing.assert_array_equal(minijax.jit(jnp.matmul)(x, y), x @ y)
+
+
+@pytest.mark.parametrize(("dilation", "size"), [(2, 2), (2, 3), (2, 5), (3, 4), (4, 3)])
+@pytest.mark.parametrize("padding", [(0, 0), (2, 1), (5, 7), (-1, 3), (-3, -2)])
+def test_products_of_a_convolution_with_dilated_input(dilation, size, padding):
+    x, w = whole(2, 3, 7, 6), whole(4, 3, size, size)
+    spaced = lax.pad(x, np.float32(0), [(0, 0, 0)] * 2 + [(0, 0, dilation - 1)] * 2)
+    expected = lax.conv_general_dilated(spaced, w, (1, 1), [padding] * 2)
+    actual = lax.conv_general_dilated(x, w, (1, 1), [padding] * 2, (dilation,) * 2)
+    np.testing.assert_array_equal(actual, expected)

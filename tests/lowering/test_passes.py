@@ -265,11 +265,12 @@ def test_a_long_reduction_becomes_a_tree(reduce, shape, axes):
     [
         ("ij,j->i", (50, 40), (40,), np.float32, False),
         ("jbi,bkj->bik", (3, 5, 2), (5, 4, 3), np.float32, False),
-        ("ij,jk->ik", (64, 64), (64, 64), np.int32, False),
+        ("ij,jk->ik", (64, 64), (64, 64), np.int32, True),
+        ("ij,jk->ik", (64, 64), (64, 64), np.int8, False),
         ("ij,jk->ik", (64, 64), (64, 64), np.float32, True),
     ],
 )
-def test_only_large_float_products_stay_products(formula, left, right, dtype, stays):
+def test_only_large_wide_products_stay_products(formula, left, right, dtype, stays):
     args = whole(*left, dtype=dtype), whole(*right, dtype=dtype)
     graph = checked(by_rule(expand_small_product), lambda *xs: jnp.einsum(formula, *xs), *args)
     assert counts(graph)["dot_general"] == stays

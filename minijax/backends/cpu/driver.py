@@ -16,9 +16,9 @@ from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, kernel_task, kerne
 from minijax.backends.cpu.loops import emit_nest
 from minijax.backends.cpu.products import product_task
 from minijax.backends.cpu.scope import Scope
-from minijax.backends.cpu.threads import thread_count
 from minijax.backends.llvm.builder import POINTER, Module, Value
 from minijax.core.dtypes import BOOL, INT32, INT64, UINT8
+from minijax.core.processors import thread_count
 from minijax.lowering.fusion.expressions import Buffer
 from minijax.lowering.fusion.program import (
     Branch,

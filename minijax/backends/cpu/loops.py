@@ -12,6 +12,7 @@ import itertools
 from collections.abc import Sequence
 
 from minijax.backends.cpu.schedule import (
+    LONGEST_SHUFFLED_STRIDE,
     Schedule,
     borders,
     choose_schedule,
@@ -134,7 +135,7 @@ class _Loops:
     def _body(self, scope: Scope, stores: Sequence[Store], totals: Totals) -> Totals:
         """All values are loaded by now, so a store may overwrite what its own step has read."""
         b, remaining, updated = scope.b, iter(totals or ()), []
-        for store in stores:
+        for store in _store_interleaved(scope, stores):
             value = scope.known[store.value]
             if _keeps_total(store):
                 total = next(remaining)
@@ -161,6 +162,22 @@ class _Loops:
                     value = _combine(store, guarded.load(store.buffer, store.offset), value)
                 guarded.store(store.buffer, store.offset, value)
         return None if totals is None else updated
+
+
+def _store_interleaved(scope: Scope, stores: Sequence[Store]) -> list[Store]:
+    """Write as one vector the strided stores that together fill memory, and give the others."""
+    writes = {(x.buffer, x.offset): x for x in stores if x.mode is Mode.WRITE}
+    done = set()
+    for buffer, offset in writes if scope.active > 1 else ():
+        stride = scope.stride(offset) or 0
+        if 2 <= stride <= LONGEST_SHUFFLED_STRIDE:
+            places = [(buffer, offset + n) for n in range(stride)]
+            if all(place in writes and place not in done for place in places):
+                scope.store_interleaved(
+                    buffer, offset, [scope.known[writes[x].value] for x in places]
+                )
+                done.update(places)
+    return [store for store in stores if (store.buffer, store.offset) not in done]
 
 
 def _combine(store: Store, total: Value, value: Value) -> Value:

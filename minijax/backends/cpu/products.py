@@ -17,10 +17,10 @@ from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, TaskBuilder, kerne
 from minijax.backends.cpu.loops import emit_nest
 from minijax.backends.cpu.schedule import Tiling, tile
 from minijax.backends.cpu.scope import Scope
-from minijax.backends.cpu.threads import thread_count
 from minijax.backends.llvm.builder import POINTER, Module, Value
 from minijax.core.abstract import ShapedArray
 from minijax.core.dtypes import INT64
+from minijax.core.processors import thread_count
 from minijax.lowering.fusion.expressions import (
     LOAD,
     Buffer,

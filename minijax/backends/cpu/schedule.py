@@ -129,8 +129,8 @@ def _access_cost(stride: int | None, active: float, is_store: bool) -> float:
         return 3 * active
     if abs(stride) <= 1:
         return 1 if stride else 0.25
-    if not is_store and abs(stride) <= LONGEST_SHUFFLED_STRIDE:
-        return 2 * abs(stride)
+    if abs(stride) <= LONGEST_SHUFFLED_STRIDE:
+        return min(2 * abs(stride), active)
     return (2.5 if is_store else 2) * active
 
 

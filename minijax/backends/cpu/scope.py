@@ -187,6 +187,11 @@ class Scope:
     def _picks(self, stride: int, first: int = 0) -> list[int]:
         return [first + stride * min(lane, self.active - 1) for lane in range(self.lanes)]
 
+    def stride(self, offset: Index) -> int | None:
+        """The step in memory from each lane to the next, if that is always the same."""
+        terms = self._split(offset)[1].terms
+        return sum(terms.values()) if all(atom is self.lane for atom in terms) else None
+
     def _locate(self, buffer: Buffer, offset: Index) -> tuple[Value, Index, int | None]:
         """The address that the lanes share, their offsets from it, and the step between those."""
         b, dtype, (shared, varying) = self.b, buffer.aval.dtype, self._split(offset)
@@ -194,8 +199,7 @@ class Scope:
         if shared.terms:
             pointer = b.element(pointer, dtype, self.index(Index(0, shared.terms)))
         pointer = b.element(pointer, dtype, shared.constant)
-        is_even = all(atom is self.lane for atom in varying.terms)
-        return pointer, varying, sum(varying.terms.values()) if is_even else None
+        return pointer, varying, self.stride(varying)
 
     def load(self, buffer: Buffer, offset: Index) -> Value:
         b, dtype = self.b, buffer.aval.dtype
@@ -228,3 +232,14 @@ class Scope:
             for lane in range(self.active):
                 step = stride * lane if stride else b.lane(self.index(varying), lane)
                 b.store(b.element(pointer, dtype, step), b.lane(value, lane))
+
+    def store_interleaved(self, buffer: Buffer, offset: Index, values: Sequence[Value]) -> None:
+        """Store `values[n]` at `offset + n`, where the lanes are `len(values)` apart."""
+        b, lanes = self.b, self.lanes
+        first, second, third, fourth = (b.splat(values[n % len(values)], lanes) for n in range(4))
+        low, high = (
+            b.shuffle(first, range(2 * lanes), second),
+            b.shuffle(third, range(2 * lanes), fourth),
+        )
+        picks = [n * lanes + lane for lane in range(self.active) for n in range(len(values))]
+        b.store(self._locate(buffer, offset)[0], b.shuffle(low, picks, high))

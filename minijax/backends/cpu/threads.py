@@ -9,19 +9,16 @@ then sleep on a lock and use no processor time.
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import functools
-import math
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
 from minijax.backends.cpu.target import Library, once, target
 from minijax.backends.llvm.builder import POINTER, Builder, Module, Value
 from minijax.core.dtypes import INT32, INT64
+from minijax.core.processors import thread_count
 
 # The pool's state, in 64-bit words; each group has its own cache line.
 BUSY = 0
@@ -31,30 +28,6 @@ THREADS, THREAD_WORDS = 24, 8
 UNCLAIMED, ASLEEP, LOCK, NUMBER, POOL = range(5)  # within a thread's words
 # A waiting thread offers its processor after each few spins, and sleeps after some 300 µs.
 SPINS, ROUNDS = 64, 160
-
-
-def _quota(root: Path) -> float:
-    """The processors' worth of time that the control group allows, as in a container."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError, ZeroDivisionError):  # "max" means no limit
-            time, period = map(int, " ".join((root / name).read_text() for name in names).split())
-            if time > 0:
-                return time / period
-    return math.inf
-
-
-def available_processors(control_groups: Path = Path("/sys/fs/cgroup")) -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(allowed or 1, _quota(control_groups)))
-
-
-@functools.cache
-def thread_count() -> int:
-    """The processors that this process may use, or `MINIJAX_NUM_THREADS` if that is fewer."""
-    text = os.environ.get("MINIJAX_NUM_THREADS")
-    if text and not (text.isdecimal() and int(text) > 0):
-        raise ValueError(f"MINIJAX_NUM_THREADS must be a positive whole number, not {text!r}.")
-    return min(int(text), available_processors()) if text else available_processors()
 
 
 def _word(b: Builder, base: Value, position: int) -> Value:

@@ -280,7 +280,8 @@ class Builder:
 
     def multiply_add(self, x: Any, y: Any, z: Any) -> Value:
         """x * y + z, rounded once where the processor can do that."""
-        return self.intrinsic("fmuladd", x, y, z)
+        x, y, z = self.alike(x, y, z)
+        return self.intrinsic("fmuladd", x, y, z) if x.dtype.kind == "f" else x * y + z
 
     def minimum(self, x: Value, y: Any) -> Value:
         """`y` if either is NaN, which is one instruction."""

@@ -13,6 +13,9 @@ from minijax.backends.llvm.builder import Builder, Value
 from minijax.core import dtypes
 from minijax.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 
+Table = Mapping[int, Sequence[float]]
+# In float64 arithmetic, the short polynomial is enough for a float32 result.
+_SINGLE_EXP = {64: coefficients.EXP[32]}
 MANTISSA = {FLOAT32: 23, FLOAT64: 52}
 BIAS = {FLOAT32: 127, FLOAT64: 1023}
 SIGNED = {FLOAT32: INT32, FLOAT64: INT64}
@@ -20,11 +23,11 @@ SIGNED = {FLOAT32: INT32, FLOAT64: INT64}
 EXP_RANGE = {FLOAT32: (-104.0, 89.0), FLOAT64: (-746.0, 710.0)}
 
 
-def for_dtype(table: Mapping[int, Sequence[float]], x: Value) -> Sequence[float]:
+def for_dtype(table: Table, x: Value) -> Sequence[float]:
     return table[8 * x.dtype.itemsize]
 
 
-def polynomial(b: Builder, x: Value, table: Mapping[int, Sequence[float]]) -> Value:
+def polynomial(b: Builder, x: Value, table: Table) -> Value:
     *lower, highest = for_dtype(table, x)
     total = b.constant(highest, x.dtype)
     for coefficient in reversed(lower):
@@ -32,7 +35,7 @@ def polynomial(b: Builder, x: Value, table: Mapping[int, Sequence[float]]) -> Va
     return total
 
 
-def odd_polynomial(b: Builder, x: Value, table: Mapping[int, Sequence[float]]) -> Value:
+def odd_polynomial(b: Builder, x: Value, table: Table) -> Value:
     """x + x**3 * P(x**2)."""
     square = x * x
     return b.multiply_add(x * square, polynomial(b, square, table), x)
@@ -59,14 +62,16 @@ def _at_least(b: Builder, x: Value, limit: float) -> Value:
     return b.select(x < limit, limit, x)
 
 
-def _split_exp(b: Builder, x: Value, tail: Value | None = None) -> tuple[Value, Value]:
+def _split_exp(
+    b: Builder, x: Value, tail: Value | None = None, terms: Table = coefficients.EXP
+) -> tuple[Value, Value]:
     """`(n, q)` with e**(x + tail) = 2**n * (1 + q). Only the lowest bits of n are meaningful."""
     high, low = for_dtype(coefficients.LN2, x)
     shifted = b.multiply_add(x, 1 / math.log(2), rounder(x.dtype))
     n = shifted - rounder(x.dtype)
     r = b.fma(n, -high, x)
     r = b.multiply_add(n, -low, r) if tail is None else r + b.multiply_add(n, -low, tail)
-    q = b.multiply_add(r * r, polynomial(b, r, coefficients.EXP), r)
+    q = b.multiply_add(r * r, polynomial(b, r, terms), r)
     return b.bitcast(shifted, dtypes.unsigned(x.dtype)), q
 
 
@@ -84,9 +89,9 @@ def emit_exp(b: Builder, x: Value, tail: Value | None = None) -> Value:
     return b.multiply_add(q, scale, scale) * _power_of_two(b, both - first, x.dtype)
 
 
-def _moderate_exp(b: Builder, x: Value) -> Value:
+def _moderate_exp(b: Builder, x: Value, terms: Table = coefficients.EXP) -> Value:
     """e**x where the result is known to be a normal number."""
-    n, q = _split_exp(b, x)
+    n, q = _split_exp(b, x, None, terms)
     scale = _power_of_two(b, n + BIAS[x.dtype], x.dtype)
     return b.multiply_add(q, scale, scale)
 
@@ -171,7 +176,9 @@ def emit_pow(b: Builder, x: Value, y: Value) -> Value:
     size = absolute(b, x)
     if x.dtype == FLOAT32:
         power = emit_log(b, b.convert(size, FLOAT64)) * b.convert(y, FLOAT64)
-        result = b.convert(_moderate_exp(b, _at_most(b, _at_least(b, power, -200), 200)), FLOAT32)
+        result = b.convert(
+            _moderate_exp(b, _at_most(b, _at_least(b, power, -200), 200), _SINGLE_EXP), FLOAT32
+        )
     else:
         high, low = _precise_log(b, size)
         power, error = _exact_product(b, _log_of_edges(b, size, high), y)
@@ -193,14 +200,17 @@ def emit_tanh(b: Builder, x: Value) -> Value:
 
 def _erfc_of_positive(b: Builder, x: Value) -> Value:
     """Always in float64: the result rounds five times, which float32 has no room for."""
-    is_single, terms = x.dtype == FLOAT32, {64: for_dtype(coefficients.ERFC, x)}
-    x = _at_most(b, b.convert(x, FLOAT64), 11.0 if is_single else 28.0)
-    excess = polynomial(b, b.multiply_add(x / (x + 3), 2, -1), terms)
-    ratio = (excess + 1) / b.multiply_add(x, 2, 1)
-    if is_single:
-        return b.convert(_moderate_exp(b, -x * x) * ratio, FLOAT32)
+    if x.dtype == FLOAT32:
+        x = b.convert(_at_most(b, x, 11.0), FLOAT64)
+        near, far = x + 3, b.multiply_add(x, 2, 1)
+        inverse = 1 / (near * far)  # one division serves both quotients
+        excess = polynomial(b, (x - 3) * far * inverse, {64: coefficients.ERFC[32]})
+        scale = _moderate_exp(b, -x * x, _SINGLE_EXP) * (near * inverse)
+        return b.convert(b.multiply_add(excess, scale, scale), FLOAT32)
+    x = _at_most(b, x, 28.0)
+    excess = polynomial(b, b.multiply_add(x / (x + 3), 2, -1), coefficients.ERFC)
     square, error = _exact_product(b, x, x)
-    return emit_exp(b, -square, -error) * ratio
+    return emit_exp(b, -square, -error) * ((excess + 1) / b.multiply_add(x, 2, 1))
 
 
 def emit_erf(b: Builder, x: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 
@@ -39,7 +40,16 @@ def _divide(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _remainder(b: Builder, x: Value, y: Value) -> Value:
-    return x % y if x.dtype.kind == "f" else b.select(y.equals(0), x, x % _safe_divisor(b, y))
+    if x.dtype.kind != "f":
+        return b.select(y.equals(0), x, x % _safe_divisor(b, y))
+    # While the quotient has few digits, it is at most one too large and this is exact.
+    x, y = b.alike(x, y)
+    size, divisor = b.intrinsic("fabs", x), b.intrinsic("fabs", y)
+    quotient = b.intrinsic("floor", size / divisor)
+    rest = b.fma(-quotient, divisor, size)
+    usual = b.intrinsic("copysign", b.select(rest < 0, rest + divisor, rest), x)
+    is_exact = (quotient < 2.0 ** (exponentials.MANTISSA[x.dtype] - 1)) & (divisor < math.inf)
+    return b.unless(b.any_lane(~is_exact), [usual], lambda: [x % y], rarely=True)[0]
 
 
 def _extreme(choose: Emitter) -> Emitter:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,7 +28,7 @@ from minijax.lowering.fusion.index import (
     index_of,
     offset_of,
 )
-from minijax.lowering.fusion.placement import choose_stored
+from minijax.lowering.fusion.placement import MOST_SELECTED_PARTS, choose_stored
 from minijax.lowering.fusion.program import (
     Branch,
     Copy,
@@ -78,6 +79,13 @@ def _passed_through(cases: Sequence[Computation]) -> dict[int, int]:
     return found
 
 
+def _is_written_in_parts(instruction: Instruction) -> bool:
+    """A concatenation is, unless it makes short rows, which are better written side by side."""
+    if instruction.opcode is not concatenate_p:
+        return False
+    return math.prod(instruction.shape[instruction.params["axis"] :]) > MOST_SELECTED_PARTS
+
+
 class Stages:
     def __init__(
         self, make: Expressions, computation: Computation, inputs: Sequence[Buffer]
@@ -126,7 +134,7 @@ class Stages:
         elif opcode is constant_p:
             value = np.require(instruction.params["value"], requirements=["C", "A"])
             self.elements.store(instruction, Buffer(instruction.aval, value))
-        elif opcode is not concatenate_p and element_rule(instruction):
+        elif element_rule(instruction) and not _is_written_in_parts(instruction):
             self._map(instruction)
         else:
             buffer = Buffer(instruction.aval)

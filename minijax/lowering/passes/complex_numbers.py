@@ -17,7 +17,7 @@ import numpy as np
 
 from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray
-from minijax.core.array import Array, ConcreteArray, from_numpy
+from minijax.core.array import from_numpy
 from minijax.core.trace import Primitive
 from minijax.lowering.fusion.elements import MOVEMENT
 from minijax.lowering.hlo.graph import (
@@ -74,14 +74,13 @@ def _library_call(
     opcode, inputs = call.opcode, [operand.aval for operand in call.operands]
     outputs = call.aval if opcode.multiple_results else [call.aval]
 
-    def run(*arrays: ConcreteArray) -> list[Array]:
+    def run(*arrays: np.ndarray) -> list[np.ndarray]:
         values = [
-            np.ascontiguousarray(x.buffer).view(aval.dtype).reshape(aval.shape)
-            for x, aval in zip(arrays, inputs)
+            np.ascontiguousarray(x).view(a.dtype).reshape(a.shape) for x, a in zip(arrays, inputs)
         ]
         results = run_on_host(opcode, values, call.params)
         return [
-            from_numpy(np.ascontiguousarray(x, old.dtype).view(new.dtype).reshape(new.shape))
+            np.ascontiguousarray(x, old.dtype).view(new.dtype).reshape(new.shape)
             for x, old, new in zip(
                 results if opcode.multiple_results else [results], outputs, types
             )
@@ -91,11 +90,13 @@ def _library_call(
     wrapper = Primitive(
         opcode.name,
         shape=lambda *_: types,
+        numpy=run,
         multiple_results=True,
         effectful=opcode.effectful,
         library=True,
     )
-    wrapper.evaluate = run
+    if opcode.evaluate:  # a callback, which must see the user's own NumPy settings
+        wrapper.evaluate = lambda *arrays: map(from_numpy, run(*(x.buffer for x in arrays)))
     results = builder.results_of(builder.add(wrapper, *(_interleave(builder, x) for x in operands)))
     return [_separate(builder, *each) for each in zip(results, outputs)]
 

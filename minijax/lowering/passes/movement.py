@@ -99,6 +99,18 @@ def _gather(builder: GraphBuilder, outer: Instruction, x: Instruction) -> Instru
     return x
 
 
+def _concatenate(builder: GraphBuilder, outer: Instruction) -> Instruction | None:
+    """The consecutive slices of an array are that array."""
+    axis, first, start = outer.params["axis"], outer.operands[0], 0
+    for part in outer.operands:
+        if part.opcode is not slice_p or part.operands != first.operands:
+            return None
+        if part.params["starts"][axis] != start or part.params["strides"][axis] != 1:
+            return None
+        start += part.shape[axis]
+    return first.operands[0] if first.operands[0].shape == outer.shape else None
+
+
 _RULES: dict[Primitive, Callable[..., Instruction | None] | None] = {
     broadcast_p: _broadcast,
     reshape_p: _reshape,
@@ -112,6 +124,8 @@ _RULES: dict[Primitive, Callable[..., Instruction | None] | None] = {
 def simplify_movement(builder: GraphBuilder, instruction: Instruction) -> Instruction | None:
     if isinstance(instruction.opcode, Elementwise):
         return _sink_broadcasts(builder, instruction)
+    if instruction.opcode is concatenate_p:
+        return _concatenate(builder, instruction)
     if instruction.opcode not in _RULES:
         return None
     x, rule = instruction.operands[0], _RULES[instruction.opcode]

@@ -32,7 +32,7 @@ def expand_small_product(builder: GraphBuilder, instruction: Instruction) -> Ins
     free = [free_axes(x.aval.ndim, contracted, batch, side) for side, x in enumerate(operands)]
     rows, columns = (math.prod(x.shape[axis] for axis in axes) for x, axes in zip(operands, free))
     depths = tuple(operands[0].shape[axis] for axis in contracted[0])
-    if instruction.aval.kind == "f" and _deserves_tiles(rows, columns, math.prod(depths)):
+    if instruction.dtype.itemsize >= 4 and _deserves_tiles(rows, columns, math.prod(depths)):
         return None
 
     # The axes of the terms are numbered: first the result's, then the summed ones.
