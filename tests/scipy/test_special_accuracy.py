@@ -153,3 +153,8 @@ def test_what_is_not_available_is_refused():
         special.polygamma(1.5, 2.0)
     with pytest.raises(TypeError, match="lgamma does not accept complex"):
         special.gammaln(1j)
+
+
+def test_wofz_vanishes_at_infinity():
+    z = np.complex64([np.inf, -np.inf, complex(0, np.inf), 1 + 1j])
+    np.testing.assert_allclose(minijax.jit(special.wofz)(z), scipy.special.wofz(z), rtol=1e-5)

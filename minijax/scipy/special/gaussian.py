@@ -101,7 +101,7 @@ def _dawsn(x: Array) -> Array:
 
 def _wofz(z: Array) -> Array:
     is_below = z.imag < 0
-    above = _right_erfcx(-1j * jnp.where(is_below, -z, z))
+    above = jnp.where(jnp.isinf(z), 0, _right_erfcx(-1j * jnp.where(is_below, -z, z)))
     return jnp.where(is_below, 2 * jnp.exp(-z * z) - above, above)
 
 
