@@ -229,5 +229,5 @@ def test_signatures(module):
     names = [name for name in ours.__all__ if inspect.isfunction(getattr(ours, name))]
     assert len(names) > 1
     differing = {n for n in names if parameters(getattr(ours, n)) != parameters(getattr(theirs, n))}
-    # The first two take `operand=` through **kwargs; the last has no `to=`, which is for meshes.
-    assert differing <= {"cond", "switch", "all_gather"}
+    # KNOWN_DIFFERENCES in test_signatures.py gives the reason for each.
+    assert differing <= {"cond", "switch", "all_gather", "random_gamma_grad"}
