@@ -8,9 +8,9 @@ from minijax.backends.cpu.disk_cache import DiskCache, cache_folder
 from tests.backends.processes import finish, run, start
 
 PROGRAM = """
-    from minijax.backends.cpu.target import Target
-    compiled, original = [], Target.object_code
-    Target.object_code = lambda *args: compiled.append(1) or original(*args)
+    from minijax.backends.cpu.disk_cache import DiskCache
+    compiled, original = [], DiskCache.save
+    DiskCache.save = lambda *args: compiled.append(1) or original(*args)
     def f(x):
         y = minijax.nn.softmax(jnp.sin(x @ x)).at[1].add(1)
         return lax.scan(lambda c, row: (c + jnp.pad(row, 1), c.max()), jnp.zeros(66), y)[0].sum()
@@ -56,7 +56,7 @@ def test_a_full_disk_leaves_no_entry(tmp_path, monkeypatch):
 
     cache = DiskCache(tmp_path, "compiler")
     monkeypatch.setattr(type(tmp_path), "write_bytes", write_half)
-    cache.save(cache.key("text"), b"code")
+    cache.save(cache.key("text"), [b"code"])
     assert cache.entries() == []
 
 
@@ -69,11 +69,11 @@ def test_the_key_covers_the_compiler_and_the_program(tmp_path):
 def test_the_cache_is_private_and_a_shared_one_is_not_used(tmp_path):
     cache = DiskCache(tmp_path, "compiler")
     key = cache.key("text")
-    cache.save(key, b"code")
+    cache.save(key, [b"code"])
     assert stat.S_IMODE(cache.folder.stat().st_mode) == 0o700
-    assert DiskCache(tmp_path, "compiler").load(key) == b"code"
+    assert DiskCache(tmp_path, "compiler").load(key) == [b"code"]
     cache.folder.chmod(0o777)
-    assert DiskCache(tmp_path, "compiler").load(key) is None
+    assert DiskCache(tmp_path, "compiler").load(key) == []
 
 
 def test_the_size_is_bounded_and_used_entries_stay(tmp_path, monkeypatch):
@@ -81,12 +81,12 @@ def test_the_size_is_bounded_and_used_entries_stay(tmp_path, monkeypatch):
     cache = DiskCache(tmp_path, "compiler")
     keys = [cache.key(str(number)) for number in range(200)]
     for number, key in enumerate(keys):
-        cache.save(key, bytes(20_000))
+        cache.save(key, [bytes(20_000)])
         os.utime(cache.folder / key, (number, number))
-        assert cache.load(keys[0]) is not None
+        assert cache.load(keys[0])
     assert sum(size for _, size, _ in cache.entries()) <= 2**20
-    assert cache.load(keys[1]) is None
-    assert cache.load(keys[-1]) is not None
+    assert cache.load(keys[1]) == []
+    assert cache.load(keys[-1])
 
 
 def test_where_the_cache_is(tmp_path, monkeypatch):

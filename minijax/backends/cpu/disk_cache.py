@@ -1,6 +1,6 @@
 """Machine code on disk, so that a later process skips LLVM, the slower half of compiling.
 
-An entry is a checksum and an object file. Its key covers the LLVM IR, which is all that the
+An entry is a checksum and object files. Its key covers the LLVM IR, which is all that the
 program, its schedules and our compiler's source come to, and everything that turns that into code.
 Whatever goes wrong here costs a compilation and no more.
 """
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import marshal
 import os
 import threading
 from pathlib import Path
@@ -55,20 +56,22 @@ class DiskCache:
     def key(self, text: str) -> str:
         return hashlib.sha256(f"{self.compiler}\n{text}".encode()).hexdigest()
 
-    def load(self, key: str) -> bytes | None:
+    def load(self, key: str) -> list[bytes]:
+        """The object files of an entry, or none."""
         if self.folder is None:
-            return None
+            return []
         try:
             entry = (self.folder / key).read_bytes()
         except OSError:
-            return None
+            return []
         with contextlib.suppress(OSError):
             os.utime(self.folder / key)  # the entries used longest ago go first
-        return entry[32:] if entry[:32] == _checksum(key, entry[32:]) else None
+        return marshal.loads(entry[32:]) if entry[:32] == _checksum(key, entry[32:]) else []
 
-    def save(self, key: str, code: bytes) -> None:
+    def save(self, key: str, objects: list[bytes]) -> None:
         if self.folder is None:
             return
+        code = marshal.dumps(objects, 2)  # a format that every version of Python reads
         draft = self.folder / f"{key}.{os.getpid()}.{threading.get_ident()}"
         try:
             draft.write_bytes(_checksum(key, code) + code)

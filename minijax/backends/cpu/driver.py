@@ -156,7 +156,7 @@ class Driver:
         b, code = self.b, task.function.body()
         if code not in self.names:
             self.names[code] = f"kernel{len(self.names)}"
-            task.function.define(self.names[code], exported=False)
+            task.function.define(self.names[code])
         function = b.symbol(self.names[code])
         threads = thread_count() if task.blocks > 1 and task.work >= PARALLEL_WORK else 1
         self.scratch_bytes = max(self.scratch_bytes, threads * task.scratch_bytes)

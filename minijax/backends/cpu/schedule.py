@@ -155,7 +155,7 @@ def _interleaving(nest: Nest, variable: Variable, lanes: int, operations: int) -
     offsets += [store.offset for store in nest.stores if store.mode is not Mode.REDUCE]
     totals = sum(store.mode is Mode.REDUCE for store in nest.stores)
     factor = 4 if totals or operations >= MATHS_COST else 2
-    if totals > 2 or len(nest.expressions) > 32 or operations > 5 * MATHS_COST:
+    if totals > 2 or len(nest.expressions) > 32 or operations >= 2 * MATHS_COST:
         factor = 1 if totals > 4 or len(nest.expressions) > 100 else 2
     while factor > 1 and (
         factor * lanes > variable.extent

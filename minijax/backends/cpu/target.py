@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from minijax.backends.cpu.concurrency import emit_object, map_shares, share_out
 from minijax.backends.cpu.disk_cache import DiskCache, cache_folder
-from minijax.backends.llvm.builder import Module, Shared
+from minijax.backends.llvm.builder import Module
 from minijax.core.locks import fork_safe_lock
+from minijax.core.processors import thread_count
 from minijax.release import VERSION
 
 Made = TypeVar("Made")
@@ -29,7 +32,7 @@ NAMED_PROCESSORS = {
     "skylake-avx512": _VERSION_4,
 }
 
-# LLVM compiles one module at a time anyway. The same lock guards what is made on first use.
+# One compilation at a time has the threads. The same lock guards what is made on first use.
 _compiling = fork_safe_lock()
 
 
@@ -93,70 +96,86 @@ class Target:
         self.is_x86 = processor.triple.startswith("x86_64")
         self.vector_bytes = 64 if "+avx512f" in features else 32 if "+avx" in features else 16
         self.vector_registers = 16 if self.is_x86 and self.vector_bytes < 64 else 32
-        self.machine = self._machine(level=2)
+        self.idle_machines: dict[int, list[Any]] = {0: [], 2: []}  # by their level of effort
         compiler = VERSION, llvm().llvm_version_info, processor, Path(__file__).read_text()
         self.cache = DiskCache(cache_folder(), repr(compiler))
         self.names = itertools.count()
         self.shared: dict[str, Library] = {}
 
-    def _machine(self, level: int) -> Any:
-        triple, name, features = self.processor
-        kind = llvm().Target.from_triple(triple)
-        return kind.create_target_machine(name, features, level, reloc="pic", codemodel="small")
-
-    @functools.cached_property
-    def hasty_machine(self) -> Any:
-        return self._machine(level=0)
-
-    def _shared_address(self, name: str, build: Shared) -> int:
-        if name not in self.shared:
-            module = Module()
-            build(module)
-            self.shared[name] = self.compile(module, [name])
-        return self.shared[name].address(name)
+    @contextlib.contextmanager
+    def _machine(self, level: int) -> Iterator[Any]:
+        """A target machine that no other thread is using."""
+        try:
+            machine = self.idle_machines[level].pop()
+        except IndexError:
+            triple, name, features = self.processor
+            kind = llvm().Target.from_triple(triple)
+            machine = kind.create_target_machine(name, features, level, "pic", "small")
+        yield machine
+        self.idle_machines[level].append(machine)
 
     def object_code(self, module: Module) -> bytes:
         # A context keeps every constant that it has seen, so each module has its own.
         with (
+            self._machine(0 if module.is_cold else 2) as machine,
             llvm().create_context() as context,
             llvm().parse_assembly(str(module), context) as parsed,
         ):
-            parsed.triple, parsed.data_layout = self.processor.triple, str(self.machine.target_data)
+            parsed.triple, parsed.data_layout = self.processor.triple, str(machine.target_data)
             parsed.verify()  # bad IR would take the process down
             if module.to_registers:
                 # The IR is already vectorised and hoisted, so this is the only pass worth its time.
                 tuning = llvm().create_pipeline_tuning_options()
                 with (
                     llvm().create_new_module_pass_manager() as passes,
-                    llvm().create_pass_builder(self.machine, tuning) as builder,
+                    llvm().create_pass_builder(machine, tuning) as builder,
                 ):
                     passes.add_sroa_pass()
                     passes.run(parsed, builder)
-            return (self.hasty_machine if module.is_cold else self.machine).emit_object(parsed)
+            return emit_object(llvm(), machine, parsed)
+
+    def _link(
+        self, objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]
+    ) -> Library:
+        builder = llvm().JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        # A linker keeps some 10 KB for each library until it dies, with the last of them.
+        if (number := next(self.names)) % LIBRARIES_PER_LINKER == 0:
+            with self._machine(2) as machine:
+                self.linker = llvm().create_lljit_compiler(machine, suppress_errors=True)
+        return Library(builder.link(self.linker, f"library{number}"))
 
     def compile(
-        self,
-        module: Module,
-        exports: Iterable[str],
-        imports: Mapping[str, int] | None = None,
+        self, module: Module, exports: Iterable[str], imports: Mapping[str, int]
     ) -> Library:
-        key = self.cache.key(f"{module.is_cold} {module.to_registers}\n{module}")
+        """Compile a module, and the shared functions that it is the first to call."""
         with _compiling:
-            shared = {
-                name: self._shared_address(name, build) for name, build in module.shared.items()
-            }
-            if (code := self.cache.load(key)) is None:
-                code = self.object_code(module)
-                self.cache.save(key, code)
-            builder = llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
-            for name, address in (shared | dict(imports or {})).items():
-                builder.import_symbol(name, address)
-            for name in exports:
-                builder.export_symbol(name)
-            # A linker keeps some 10 KB for each library until it dies, with the last of them.
-            if (number := next(self.names)) % LIBRARIES_PER_LINKER == 0:
-                self.linker = llvm().create_lljit_compiler(self.machine, suppress_errors=True)
-            return Library(builder.link(self.linker, f"library{number}"))
+            shared = {name: Module() for name in module.shared if name not in self.shared}
+            for name, empty in shared.items():
+                module.shared[name](empty)
+            *others, own = self._objects([*shared.values(), module])
+            for name, objects in zip(shared, others):
+                self.shared[name] = self._link(objects, [name], {})
+            addresses = {name: self.shared[name].address(name) for name in module.shared}
+            return self._link(own, exports, addresses | dict(imports))
+
+    def _objects(self, modules: Sequence[Module]) -> list[list[bytes]]:
+        """The object files of each module, from the cache or from LLVM."""
+        keys = {x: self.cache.key(f"{x.is_cold} {x.to_registers}\n{x}") for x in modules}
+        found = {module: self.cache.load(key) for module, key in keys.items()}
+        if missing := [module for module in modules if not found[module]]:
+            made = map_shares(
+                self.object_code, share_out(missing[:-1], missing[-1], thread_count())
+            )
+            for module in missing:
+                found[module] = [made.pop(module)] if module in made else list(made.values())
+                self.cache.save(keys[module], found[module])
+        return list(found.values())
 
 
 target = once(lambda: Target(chosen_processor()))

@@ -66,7 +66,7 @@ def _build_work(module: Module, threads: int) -> None:
                 b.call(task, [arguments, start, stop, thread])
             b.atomic("add", _word(b, pool, FINISHED), 1)
     b.finish()
-    b.define("work", exported=False)
+    b.define("work")
 
 
 def _build_worker(module: Module) -> None:

@@ -10,6 +10,7 @@ repeated, so one routine serves every width:
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -128,7 +129,7 @@ class Module:
     to_registers = False  # it has small stack buffers that should become registers
 
     def __init__(self) -> None:
-        self.definitions: list[str] = []
+        self.definitions: dict[str, str] = {}
         self.declarations: dict[str, str] = {}
         self.shared: dict[str, Shared] = {}
 
@@ -144,14 +145,21 @@ class Module:
         items = ", ".join(f"i64 {_literal(word, INT64)}" for word in words)
         self.declarations[name] = f"@{name} = private constant [{len(words)} x i64] [{items}]"
 
+    def line_count(self) -> int:
+        return sum(text.count("\n") for text in self.definitions.values())
+
+    def part(self, names: Sequence[str]) -> Module:
+        """A module that defines these functions, and declares the others."""
+        part = copy.copy(self)
+        part.definitions = {name: self.definitions[name] for name in names}
+        return part
+
     def __str__(self) -> str:
-        return "\n".join(
-            [
-                *self.declarations.values(),
-                *self.definitions,
-                '!0 = !{!"branch_weights", i32 1, i32 2000}',
-            ]
-        )
+        declarations = [
+            text for name, text in self.declarations.items() if name not in self.definitions
+        ]
+        rarely = '!0 = !{!"branch_weights", i32 1, i32 2000}'
+        return "\n".join([*declarations, *self.definitions.values(), rarely])
 
 
 class Builder:
@@ -168,14 +176,11 @@ class Builder:
     def body(self) -> str:
         return "\n".join(["entry:", *self.allocations, *self.lines])
 
-    def define(self, name: str, exported: bool = True) -> None:
-        head = f"{'' if exported else 'internal '}{type_text(self.result)} @{name}"
-        parameters = ", ".join(map(str, self.arguments))
+    def define(self, name: str) -> None:
+        head = f"{type_text(self.result)} @{name}({', '.join(map(str, self.arguments))})"
         attributes = 'nounwind "probe-stack"="inline-asm"'
-        self.module.definitions.append(
-            f"define {head}({parameters}) {attributes} {{\n{self.body()}\n}}"
-        )
-        self.module.declarations[name] = ""
+        self.module.definitions[name] = f"define {head} {attributes} {{\n{self.body()}\n}}"
+        self.module.declarations[name] = f"declare {head}"
 
     def _name(self, prefix: str) -> str:
         self.count += 1
