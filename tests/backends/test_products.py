@@ -25,7 +25,7 @@ def test_products_with_remainders(layout, rows, depth, columns):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_products_with_operands_large_enough_to_prefetch(dtype):
+def test_products_of_several_blocks_on_every_axis(dtype):
     x, y = whole(3, 301, 523, dtype=dtype), whole(3, 523, 211, dtype=dtype)
     with minijax.enable_x64(True):
         np.testing.assert_array_equal(minijax.jit(jnp.matmul)(x, y), x @ y)

@@ -164,8 +164,11 @@ class Driver:
         if threads > 1:
             share = min(-(-task.blocks // threads), CHUNKS_PER_THREAD, 1 + task.work // CHUNK_WORK)
             b.call("parallel_for", [function, self.arguments, task.blocks, share])
+        elif task.blocks > 1:
+            with b.loop(task.blocks) as block:
+                b.call(function, [self.arguments, block.index, 0])
         else:
-            b.call(function, [self.arguments, 0, task.blocks, 0])
+            b.call(function, [self.arguments, 0, 0])
         return task.work
 
     @contextlib.contextmanager

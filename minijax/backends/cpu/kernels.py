@@ -1,6 +1,6 @@
-"""A kernel as a task: a function over a range of blocks, which threads can share.
+"""A kernel as a task: a function of one block of its rows, so that threads can share them.
 
-    task(arguments, start, stop, worker)
+    task(arguments, block, worker)
 
 `arguments` holds the address of scratch memory, then that of each buffer. A block is small enough
 that what one nest writes is still in the cache when the next reads it.
@@ -38,8 +38,8 @@ class TaskBuilder:
     """The start of every task: its arguments, and the scratch memory of its worker."""
 
     def __init__(self, module: Module, kernel: Kernel, scratch: dict[Buffer, int]) -> None:
-        self.b = b = module.function([POINTER, INT64, INT64, INT64])
-        arguments, self.start, self.stop, worker = b.arguments
+        self.b = b = module.function([POINTER, INT64, INT64])
+        arguments, self.block, worker = b.arguments
         self.buffers = list(dict.fromkeys(x.home for x in (*kernel.reads(), *kernel.writes())))
         slots = [
             b.load(b.element(arguments, POINTER, n), POINTER) for n in range(len(self.buffers) + 1)
@@ -91,20 +91,19 @@ def kernel_task(module: Module, make: Expressions, kernel: Kernel) -> Task:
     scratch = {b: tiling.block_size * size * b.aval.dtype.itemsize for b, size in row_sizes.items()}
     task = TaskBuilder(module, kernel, scratch)
     b, starts = task.b, {buffer: task.addresses[buffer] for buffer in kernel.local}
-    with b.loop(task.stop, start=task.start) as each:
-        for scope, values, loops in task.scope.blocks(tiling, each.index):
-            # A local buffer keeps its offsets: its address moves back by the earlier rows.
-            row = offset_of(
-                [values.get(v, index_of(v)) for v in rows], dense_strides([v.extent for v in rows])
+    for scope, values, loops in task.scope.blocks(tiling, task.block):
+        # A local buffer keeps its offsets: its address moves back by the earlier rows.
+        row = offset_of(
+            [values.get(v, index_of(v)) for v in rows], dense_strides([v.extent for v in rows])
+        )
+        first_row = Index(row.constant, {a: c for a, c in row.terms.items() if a not in loops})
+        for buffer, size in row_sizes.items():
+            shift = scope.index(first_row * -size)
+            task.addresses[buffer] = b.element(starts[buffer], buffer.aval.dtype, shift)
+        for nest in kernel.nests:
+            emit_nest(
+                make,
+                scope,
+                substituted(make, nest, values, loops + nest.variables[kernel.depth :]),
             )
-            first_row = Index(row.constant, {a: c for a, c in row.terms.items() if a not in loops})
-            for buffer, size in row_sizes.items():
-                shift = scope.index(first_row * -size)
-                task.addresses[buffer] = b.element(starts[buffer], buffer.aval.dtype, shift)
-            for nest in kernel.nests:
-                emit_nest(
-                    make,
-                    scope,
-                    substituted(make, nest, values, loops + nest.variables[kernel.depth :]),
-                )
     return task.finish(tiling.block_count, kernel_work(kernel))

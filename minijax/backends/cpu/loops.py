@@ -194,10 +194,12 @@ def _identity(scope: Scope, store: Store) -> Value:
     return scope.b.constant(-0.0 if keeps_sign else identity, dtype)
 
 
-def _emit_scheduled(make: Expressions, scope: Scope, nest: Nest, schedule: Schedule) -> None:
+def _emit_scheduled(
+    make: Expressions, scope: Scope, nest: Nest, schedule: Schedule, innermost: Variable | None
+) -> None:
     if schedule.unrolled:
         nest = _unroll(make, nest, schedule.unrolled)
-    order = sorted(nest.variables, key=lambda v: (v in nest.reduced, v is schedule.vector))
+    order = sorted(nest.variables, key=lambda v: (v in nest.reduced, v is innermost))
     _Loops(make, nest, schedule).run(scope.inside(), order, nest.stores, None)
 
 
@@ -205,7 +207,7 @@ def emit_nest(make: Expressions, scope: Scope, nest: Nest) -> None:
     nest = collapse(make, nest)
     schedule = choose_schedule(nest)
     if schedule.jammed is None:
-        _emit_scheduled(make, scope, nest, schedule)
+        _emit_scheduled(make, scope, nest, schedule, schedule.vector)
         return
     variable, factor = schedule.jammed
     for start, size, count in pieces([0, variable.extent], factor):
@@ -214,4 +216,6 @@ def emit_nest(make: Expressions, scope: Scope, nest: Nest) -> None:
         piece = substituted(
             make, nest, {variable: index_of(outer) * size + index_of(inner) + start}, loops
         )
-        _emit_scheduled(make, scope, piece, schedule._replace(unrolled=(inner,)))
+        # Squares follow the rows that they read, which the processor then fetches ahead.
+        innermost = schedule.vector if nest.reduced else outer
+        _emit_scheduled(make, scope, piece, schedule._replace(unrolled=(inner,)), innermost)

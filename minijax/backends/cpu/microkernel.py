@@ -18,8 +18,6 @@ TILE_ROWS = (6, 2)  # the short tile is for the last rows
 UNROLLING = 4
 # The most elements along a line of A, and the most bytes in a row of B or C.
 LONGEST_LINE, WIDEST_ROW = 320, 1024
-STEPS_PER_PREFETCH = 8
-LOOK_AHEAD = LONGEST_LINE // STEPS_PER_PREFETCH  # spare entries after the lines to prefetch
 
 
 class Variant(NamedTuple):
@@ -52,8 +50,8 @@ def panel_width(dtype: DType, columns: int) -> int:
 
 
 def _build(variant: Variant, module: Module) -> None:
-    b = module.function([*[POINTER] * 3, *[INT64] * 3, BOOL, POINTER, INT64])
-    left, right, out, rows, columns, depth, adds, upcoming, upcoming_count = b.arguments
+    b = module.function([*[POINTER] * 3, *[INT64] * 3, BOOL])
+    left, right, out, rows, columns, depth, adds = b.arguments
     dtype, width = variant.dtype, variant.width
     (line, stride), lanes = block_strides(dtype), vector_lanes(dtype)
     left_row, left_step = (line, 1) if variant.by_rows else (1, line)
@@ -75,17 +73,11 @@ def _build(variant: Variant, module: Module) -> None:
                 totals += [b.multiply_add(scale, part, next(sums)) for part in parts]
         return totals
 
-    def tile(
-        starts: Sequence[Value], targets: Sequence[Value], panel: Value, lines: Value | None
-    ) -> None:
-        totals, done = [b.splat(b.constant(0, dtype), lanes)] * (len(starts) * len(vectors)), 0
-        if lines is not None:
-            done = depth & -UNROLLING  # type: ignore[assignment]
+    def tile(starts: Sequence[Value], targets: Sequence[Value], panel: Value) -> None:
+        totals = [b.splat(b.constant(0, dtype), lanes)] * (len(starts) * len(vectors))
+        done = depth & -UNROLLING if len(starts) == tall else 0
+        if len(starts) == tall:
             with b.loop(done, totals, step=UNROLLING, may_be_empty=True) as loop:
-                entry = b.element(
-                    lines, POINTER, loop.index >> (STEPS_PER_PREFETCH.bit_length() - 1)
-                )
-                b.prefetch(b.load(entry, POINTER))
                 loop.values = add_products(starts, panel, loop.index, UNROLLING, loop.values)
             totals = loop.values
         with b.loop(depth, totals, done, may_be_empty=True) as loop:
@@ -106,31 +98,23 @@ def _build(variant: Variant, module: Module) -> None:
         is_real = b.vector(range(width), INT32) < b.convert(rest, INT32)
         place = b.element(right, dtype, step.index * stride + (columns - rest))
         b.store(place, b.select(is_real, b.load(place, dtype, width), 0))
-    with b.loop(LOOK_AHEAD) as spare:
-        b.store(b.element(upcoming, POINTER, upcoming_count + spare.index), right)
 
     whole = rows - rows % tall
-    with b.loop(columns, [b.constant(0, INT64)], step=width) as panels:
+    with b.loop(columns, step=width) as panels:
         panel, corner = (b.element(block, dtype, panels.index) for block in (right, out))
-        with b.loop(whole, panels.values, step=tall, may_be_empty=True) as strip:
-            first, target_row = (
-                b.element(left, dtype, strip.index * left_row),
-                b.element(corner, dtype, strip.index * stride),
-            )
+        with b.loop(whole, step=tall, may_be_empty=True) as strip:
+            first = b.element(left, dtype, strip.index * left_row)
+            target_row = b.element(corner, dtype, strip.index * stride)
             starts = [b.element(first, dtype, n * left_row) for n in range(tall)]
-            targets = [b.element(target_row, dtype, n * stride) for n in range(tall)]
-            tile(starts, targets, panel, b.element(upcoming, POINTER, strip.values[0]))
-            strip.values = [b.minimum(strip.values[0] + depth / STEPS_PER_PREFETCH, upcoming_count)]
-        panels.values = strip.values
+            tile(starts, [b.element(target_row, dtype, n * stride) for n in range(tall)], panel)
         with b.loop(rows, start=whole, step=short, may_be_empty=True) as strip:
             last = [b.minimum(strip.index + n, rows - 1) for n in range(short)]
             starts = [b.element(left, dtype, row * left_row) for row in last]
-            tile(starts, [b.element(corner, dtype, row * stride) for row in last], panel, None)
+            tile(starts, [b.element(corner, dtype, row * stride) for row in last], panel)
     b.finish()
     b.define(str(variant))
 
 
 def multiply_blocks(b: Builder, variant: Variant, arguments: Sequence[Value | int]) -> None:
-    """The arguments are A, B and C; the rows, columns and depth; whether to add to C and not to
-    overwrite it; and a list of addresses to prefetch meanwhile, with its length."""
+    """The arguments are A, B and C; the rows, columns and depth; and whether to add to C."""
     b.call_shared(str(variant), functools.partial(_build, variant), arguments)

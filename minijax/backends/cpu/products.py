@@ -8,18 +8,16 @@ elementwise work after it cost no pass over memory. A convolution is a product w
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from minijax.backends.cpu import microkernel
 from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, TaskBuilder, kernel_work
 from minijax.backends.cpu.loops import emit_nest
 from minijax.backends.cpu.schedule import Tiling, tile
 from minijax.backends.cpu.scope import Scope
-from minijax.backends.llvm.builder import POINTER, Module, Value
+from minijax.backends.llvm.builder import Module, Value
 from minijax.core.abstract import ShapedArray
-from minijax.core.dtypes import INT64
 from minijax.core.processors import thread_count
 from minijax.lowering.fusion.expressions import (
     LOAD,
@@ -41,8 +39,6 @@ from minijax.lowering.fusion.program import Nest, Product, Store
 
 # Three blocks of these sizes fit a second-level cache of 512 KiB. The width is in bytes.
 BLOCK_ROWS, BLOCK_DEPTH, BLOCK_WIDTH = 144, 256, 768
-SMALLEST_PREFETCHED = 2**20  # bytes; a smaller operand is in a cache already
-MOST_PREFETCHED_LINES = 4096  # for each operand
 Loops = tuple[Variable, ...]
 Values = dict[Variable, Index]
 
@@ -143,16 +139,11 @@ class _ProductTask:
             height * self.stride,
         )
         self.blocks = [Buffer(ShapedArray((size,), dtype)) for size in sizes]
-        self.upcoming = Buffer(
-            ShapedArray((2 * MOST_PREFETCHED_LINES + microkernel.LOOK_AHEAD,), INT64)
-        )
-        scratch = {buffer: buffer.aval.nbytes for buffer in (*self.blocks, self.upcoming)}
-        self.task = TaskBuilder(module, product, scratch)
+        self.task = TaskBuilder(module, product, {x: x.aval.nbytes for x in self.blocks})
 
-    def _enter(
-        self, number: Value, rows: Tiling, columns: Tiling
-    ) -> Iterator[tuple[Scope, Values, Loops, Loops]]:
-        """Like `Scope.blocks`, for a block of the result: with its rows and its columns."""
+    def _enter(self) -> Iterator[tuple[Scope, Values, Loops, Loops]]:
+        """Like `Scope.blocks`, for the task's block of the result: with its rows and columns."""
+        number, rows, columns = self.task.block, self.rows, self.columns
         rest, column = number / columns.block_count, number % columns.block_count
         example, row = rest / rows.block_count, rest % rows.block_count
         for in_batch, first, _ in self.task.scope.blocks(tile(self.product.batch, 1), example):
@@ -166,75 +157,29 @@ class _ProductTask:
         store = Store(block, _flat(lines) * step + _flat(along), value)
         emit_nest(self.make, scope, Nest(lines + along, (store,)))
 
-    def _list_upcoming(self, number: Value, depth: Value) -> Value:
-        """List the cache lines that the next packing will read, and give their count.
-
-        The microkernel prefetches them as it goes, so memory is read while the products run.
-        """
-        b, count = self.task.b, self.task.b.constant(0, INT64)
-        loads = [load for x in (self.way.right, self.way.left) for load in _loads(x)[-1:]]
-        loads = [x for x in loads if not x.operands and x.detail.aval.nbytes >= SMALLEST_PREFETCHED]
-        if not loads:
-            return count
-        is_last = (depth + 1).equals(self.depths.block_count)
-        number = b.minimum(number + b.convert(is_last, INT64), self.count - 1)
-        ((outer, values, down, across),) = self._enter(
-            number, self.rows.evenly(), self.columns.evenly()
-        )
-        ((scope, more, deep),) = outer.blocks(self.depths.evenly(), b.select(is_last, 0, depth + 1))
-        for load in loads:
-            offset = Substitution(self.make, values | more).index(load.index)
-            count = self._list_lines(scope, load.detail, offset, down + deep + across, count)
-        return count
-
-    def _list_lines(
-        self, scope: Scope, buffer: Buffer, offset: Index, loops: Loops, count: Value
-    ) -> Value:
-        b, dtype, per_line = scope.b, buffer.aval.dtype, 64 // buffer.aval.dtype.itemsize
-        strides = {v: abs(offset.stride(v) or per_line) for v in loops if v in offset.variables}
-        order = sorted(strides, key=lambda variable: -strides[variable])
-        steps = [max(1, per_line // strides[variable]) for variable in order]
-        lines = tuple(Variable("line", -(-v.extent // step)) for v, step in zip(order, steps))
-        if extent_of(lines) > MOST_PREFETCHED_LINES:
-            return count
-        values = {v: index_of(line) * step for v, line, step in zip(order, lines, steps)}
-        with contextlib.ExitStack() as nested:
-            inner = scope.inside({v: nested.enter_context(b.loop(v.extent)).index for v in lines})
-            place = inner.index(Substitution(self.make, values).index(offset))
-            entry = b.element(
-                scope.address(self.upcoming), POINTER, count + inner.index(_flat(lines))
-            )
-            b.store(entry, b.element(scope.address(buffer), dtype, place))
-        return count + extent_of(lines)
-
     def _multiply(
-        self, number: Value, scope: Scope, values: Values, down: Loops, across: Loops
+        self, scope: Scope, values: Values, down: Loops, across: Loops, step: Value
     ) -> None:
-        b, way, (left, right, _) = scope.b, self.way, self.blocks
-        with b.loop(self.depths.block_count) as step:
-            upcoming = scope.address(self.upcoming), self._list_upcoming(number, step.index)
-            for inner, more, deep in scope.blocks(self.depths, step.index):
-                new = Substitution(self.make, values | more)
-                lines, along = (down, deep) if self.by_rows else (deep, down)
-                self._pack(inner, right, new.value(way.right), deep, across, self.stride)
-                self._pack(inner, left, new.value(way.left), lines, along, self.line)
-                arguments: list[Any] = [
-                    *map(inner.address, self.blocks),
-                    *map(extent_of, (down, across, deep)),
-                ]
-                variant = microkernel.Variant(way.left.dtype, self.width, self.by_rows)
-                microkernel.multiply_blocks(b, variant, [*arguments, step.index > 0, *upcoming])
+        way, (left, right, _) = self.way, self.blocks
+        for inner, more, deep in scope.blocks(self.depths, step):
+            new = Substitution(self.make, values | more)
+            lines, along = (down, deep) if self.by_rows else (deep, down)
+            self._pack(inner, right, new.value(way.right), deep, across, self.stride)
+            self._pack(inner, left, new.value(way.left), lines, along, self.line)
+            variant = microkernel.Variant(way.left.dtype, self.width, self.by_rows)
+            sizes = [extent_of(loops) for loops in (down, across, deep)]
+            addresses = [inner.address(block) for block in self.blocks]
+            microkernel.multiply_blocks(inner.b, variant, [*addresses, *sizes, step > 0])
 
     def build(self) -> Task:
-        task, product = self.task, self.product
-        with task.b.loop(task.stop, start=task.start) as each:
-            for scope, values, down, across in self._enter(each.index, self.rows, self.columns):
-                self._multiply(each.index, scope, values, down, across)
-                total = self.make.load(self.blocks[2], _flat(down) * self.stride + _flat(across))
-                new = Substitution(self.make, values, {product.total: total})
-                stores = tuple(store.substitute(new) for store in product.nests[0].stores)
-                emit_nest(self.make, scope, Nest(down + across, stores))
-        return task.finish(self.count, self.work)
+        for scope, values, down, across in self._enter():
+            with scope.b.loop(self.depths.block_count) as step:
+                self._multiply(scope, values, down, across, step.index)
+            total = self.make.load(self.blocks[2], _flat(down) * self.stride + _flat(across))
+            new = Substitution(self.make, values, {self.product.total: total})
+            stores = tuple(store.substitute(new) for store in self.product.nests[0].stores)
+            emit_nest(self.make, scope, Nest(down + across, stores))
+        return self.task.finish(self.count, self.work)
 
 
 def product_task(module: Module, make: Expressions, product: Product) -> Task:

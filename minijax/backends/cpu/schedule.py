@@ -168,22 +168,22 @@ def _interleaving(nest: Nest, variable: Variable, lanes: int, operations: int) -
 
 def _jammed(nest: Nest, vector: Variable | None, lanes: int, operations: int) -> Schedule | None:
     """Rows of a cheap reduction overlap their latencies; a transposition goes by squares."""
-    outer = [v for v in nest.variables if v is not vector and v not in nest.reduced]
-    if operations >= MATHS_COST or len(nest.expressions) > 16 or not outer or nest.size < 256:
+    if operations >= MATHS_COST or len(nest.expressions) > 16 or nest.size < 256:
         return None
     if nest.reduced:
+        outer = [v for v in nest.variables if v is not vector and v not in nest.reduced]
         is_short = vector is None or (vector in nest.reduced and vector.extent < 32 * lanes)
-        fits = is_short and outer[-1].extent >= JAMMED_ROWS and len(nest.stores) == 1
-        return (
-            Schedule(vector, lanes if vector else 1, (), (outer[-1], JAMMED_ROWS)) if fits else None
-        )
+        if is_short and outer and outer[-1].extent >= JAMMED_ROWS and len(nest.stores) == 1:
+            return Schedule(vector, lanes if vector else 1, (), (outer[-1], JAMMED_ROWS))
+        return None
     side = min(lanes, TRANSPOSED_SQUARE)
-    if vector is not None and vector.extent >= side and not nest.ordered:
-        for load in nest.loads:
-            if abs(load.index.stride(vector) or 0) > LONGEST_SHUFFLED_STRIDE:
-                for variable in outer:
-                    if load.index.stride(variable) == 1 and variable.extent >= side:
-                        return Schedule(vector, side, (), (variable, side))
+    long = [] if nest.ordered else [v for v in nest.variables if v.extent >= side]
+    for written, read in itertools.permutations(long, 2):
+        if all(store.offset.stride(written) == 1 for store in nest.stores) and any(
+            load.index.stride(read) == 1 and abs(load.index.stride(written) or 0) >= side
+            for load in nest.loads
+        ):
+            return Schedule(written, side, (), (read, side))
     return None
 
 
@@ -249,12 +249,6 @@ class Tiling(NamedTuple):
     @property
     def block_count(self) -> int:
         return extent_of(self.outer) * sum(piece.count for piece in self.pieces)
-
-    def evenly(self) -> Tiling:
-        """As if the last blocks were as large as the first, for what may overshoot."""
-        return self._replace(
-            pieces=[self.pieces[0]._replace(count=sum(x.count for x in self.pieces))]
-        )
 
     @property
     def block_size(self) -> int:

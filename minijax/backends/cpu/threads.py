@@ -1,6 +1,6 @@
 """The thread pool, in generated code.
 
-`parallel_for(task, arguments, count, share)` calls `task(arguments, start, stop, worker)` over
+`parallel_for(task, arguments, count, share)` calls `task(arguments, block, worker)` over
 `range(count)`, in chunks. Each thread starts with its own run of them, so that from one kernel to
 the next it finds the same rows in its cache, and then takes what others have left. The caller is
 one of the threads, so it finishes alone if no worker comes. Workers spin for a moment between jobs,
@@ -62,8 +62,8 @@ def _build_work(module: Module, threads: int) -> None:
             task, arguments = (b.load(_word(b, pool, n), POINTER) for n in (TASK, ARGUMENTS))
             chunk = (owner + 1) * share - left
             start, stop = ((chunk + n) * count / (share * threads) for n in (0, 1))
-            with b.when(start < stop):
-                b.call(task, [arguments, start, stop, thread])
+            with b.loop(stop, start=start, may_be_empty=True) as block:
+                b.call(task, [arguments, block.index, thread])
             b.atomic("add", _word(b, pool, FINISHED), 1)
     b.finish()
     b.define("work")
@@ -97,7 +97,8 @@ def _build_parallel_for(module: Module, threads: int) -> None:
     module.external("pool")
     pool = b.symbol("pool")
     with b.when(b.atomic("xchg", _word(b, pool, BUSY), 1).equals(1)):  # another thread has the pool
-        b.call(task, [arguments, 0, count, 0])
+        with b.loop(count) as block:
+            b.call(task, [arguments, block.index, 0])
         b.finish()
     job = {TASK: task, ARGUMENTS: arguments, COUNT: count, SHARE: share}
     for position, value in (job | {FINISHED: b.constant(0, INT64)}).items():

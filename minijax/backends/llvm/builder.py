@@ -378,10 +378,6 @@ class Builder:
             f"store {x}, {pointer}, align {8 if x.dtype is POINTER else x.dtype.itemsize}"
         )
 
-    def prefetch(self, pointer: Value) -> None:
-        """Ask for a line to be brought to the second-level cache. Any address is harmless."""
-        self.call("llvm.prefetch.p0", [pointer, *(self.constant(n, INT32) for n in (0, 2, 1))])
-
     def copy(self, target: Value, source: Value, size: int) -> None:
         arguments = [target, source, self.constant(size, INT64), self.constant(False, BOOL)]
         self.call("llvm.memcpy.p0.p0.i64", arguments)

@@ -16,6 +16,8 @@ from minijax.primitives.reductions import REDUCTIONS
 # A reduction over the last axis runs in many lanes at once, so each lane's sum stays short.
 LONGEST_ROW = 8192
 LONGEST_COLUMN = 256
+# Down the columns of a large array, the processor can fetch only so many rows ahead.
+MOST_STREAMS, LARGE_ARRAY, WIDE_ROW = 32, 2**16, 128
 
 
 def _chunk(length: int, longest: int) -> int:
@@ -31,8 +33,10 @@ def split_long_reduction(builder: GraphBuilder, instruction: Instruction) -> Ins
     axes = [axis for axis in instruction.params["axes"] if shape[axis] > 1]
     if not axes:
         return builder.reshape(x, instruction.shape)
-    is_row = math.prod(shape[axes[-1] + 1 :]) == 1 and shape[axes[-1]] >= 8
-    longest = LONGEST_ROW if is_row else LONGEST_COLUMN
+    width = math.prod(shape[axes[-1] + 1 :])
+    longest = LONGEST_ROW if width == 1 and shape[axes[-1]] >= 8 else LONGEST_COLUMN
+    if width >= WIDE_ROW and x.aval.size > LARGE_ARRAY:
+        longest = MOST_STREAMS
     if math.prod(shape[axis] for axis in axes) <= 2 * longest:
         return None
 
@@ -41,7 +45,7 @@ def split_long_reduction(builder: GraphBuilder, instruction: Instruction) -> Ins
 
     first, *inner = axes
     inner_size = math.prod(shape[axis] for axis in inner)
-    if inner_size > longest // 16:
+    if inner and inner_size > longest // 16:
         return builder.reshape(reduce(reduce(x, *inner), first), instruction.shape)
     chunk = _chunk(shape[first], longest // inner_size)
     count = shape[first] // chunk
