@@ -93,8 +93,8 @@ def _as_product(x: Array, w: Array, **params: Any) -> Array:
                 return _by_phases(x, w, axis, result.shape[2 + axis], params)
     edges = [(*each, step - 1) for each, step in zip(params["padding"], params["input_dilation"])]
     x = pad(x, 0, [(0, 0, 0), (0, 0, 0), *edges, (0, 0, 0)])
-    for axis, steps in enumerate(zip(w.shape[1:], params["strides"], params["kernel_dilation"])):
-        x = windows(x, 2 + 2 * axis, *steps)
+    for axis, window in enumerate(zip(w.shape[1:], params["strides"], params["kernel_dilation"])):
+        x = windows(x, 2 + 2 * axis, *window)
     within_window = (*range(3, x.ndim - 1, 2), x.ndim - 1)
     return dot_general(x, w, (within_window, range(1, w.ndim - 1)), ((0,), (0,)))
 

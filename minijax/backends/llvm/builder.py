@@ -361,6 +361,10 @@ class Builder:
         if dtype == BOOL:
             return self.load(pointer, UINT8, lanes).differs(0)
         alignment = 8 if dtype is POINTER else dtype.itemsize
+        if lanes == 3 and alignment == 1:  # LLVM's own split of this load aborts on aarch64
+            return self.from_lanes(
+                [self.load(self.element(pointer, dtype, n), dtype) for n in range(3)]
+            )
         if pointer.lanes == 1:
             return self.emit(
                 f"load {type_text(dtype, lanes)}, {pointer}, align {alignment}", dtype, lanes
