@@ -5,7 +5,8 @@ from __future__ import annotations
 import platform
 from importlib.metadata import version
 
-from minijax.backends.cpu.target import llvm, target
+from minijax.backends.cpu.target import target
+from minijax.backends.llvm.binding import llvm
 from minijax.core.devices import devices
 from minijax.core.processors import thread_count
 from minijax.release import JAX_API_VERSION, VERSION

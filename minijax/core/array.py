@@ -14,7 +14,7 @@ import numpy as np
 
 from minijax.core import dtypes
 from minijax.core.abstract import Shape, ShapedArray
-from minijax.core.devices import CPU, Device, quietly
+from minijax.core.devices import HOST, Device, Place, quietly
 from minijax.core.dtypes import DType
 from minijax.core.errors import TracerBoolConversionError, TracerIntegerConversionError
 
@@ -65,7 +65,7 @@ class Array(ArrayMethods):
         raise NotImplementedError
 
     def block_until_ready(self) -> Self:
-        """Wait for the value. Work on the CPU is finished when a call returns."""
+        """Wait until the value has been computed."""
         return self
 
     def _scalar(self, use: str, error: type[Exception] | None = None) -> Any:
@@ -106,17 +106,33 @@ ArrayLike: TypeAlias = Array | np.ndarray | np.bool_ | np.number | bool | int | 
 
 
 class ConcreteArray(Array):
-    """An abstract value, a buffer and the device that holds it.
+    """An abstract value, a buffer and its place on a device.
 
     A buffer may be a view that shares memory with others. A deleted array has no buffer.
     """
 
-    __slots__ = ("buffer", "device")
+    __slots__ = ("buffer", "place")
 
-    def __init__(self, aval: ShapedArray, buffer: Any, device: Device = CPU) -> None:
+    def __init__(self, aval: ShapedArray, buffer: Any, place: Place = HOST) -> None:
         self.aval = aval
         self.buffer = buffer
-        self.device = device
+        self.place = place
+
+    @property
+    def device(self) -> Device:
+        return self.place.device
+
+    def block_until_ready(self) -> Self:
+        if self.place is not HOST:
+            self.place.device.wait()
+        return self
+
+    def buffer_on(self, device: Device) -> Any:
+        """The buffer, or a copy of it on another device."""
+        return self.live_buffer() if device is self.device else device.from_host(self.known_value())
+
+    def moved(self, place: Place) -> ConcreteArray:
+        return ConcreteArray(self.aval, self.buffer_on(place.device), place)
 
     def live_buffer(self) -> Any:
         if self.is_deleted():
@@ -127,7 +143,7 @@ class ConcreteArray(Array):
         return self.buffer
 
     def known_value(self) -> np.ndarray:
-        return self.device.to_host(self.live_buffer())
+        return self.place.device.to_host(self.live_buffer(), self.aval)
 
     def require_value(self, use: str, error: type[Exception] | None = None) -> np.ndarray:
         return self.known_value()
@@ -149,7 +165,7 @@ class ConcreteArray(Array):
 
     def __copy__(self) -> Array:
         # A second array, so that donating one leaves the other.
-        return ConcreteArray(self.aval, self.live_buffer(), self.device)
+        return ConcreteArray(self.aval, self.live_buffer(), self.place)
 
     def __deepcopy__(self, memo: Any) -> Array:
         return self.__copy__()

@@ -29,6 +29,10 @@ class Settings(NamedTuple):
     disable_jit: bool = False
     numpy_dtype_promotion: str = "standard"
     numpy_rank_promotion: str = "allow"
+    default_device: Any = None  # a device, or the name of a platform
+    platform_name: str = ""
+    platforms: str | None = None
+    default_matmul_precision: str | None = None
     # Not options: the named axes in scope with their sizes, `ensure_compile_time_eval`, `checked`.
     axes: tuple[tuple[Hashable, int], ...] = ()
     evaluate_constants: bool = False
@@ -61,6 +65,10 @@ OPTIONS = Settings._fields[: Settings._fields.index("axes")] + Reporting._fields
 CHOICES = {
     "numpy_dtype_promotion": ("standard", "strict"),
     "numpy_rank_promotion": ("allow", "warn", "raise"),
+    "default_matmul_precision": (
+        *(None, "default", "bfloat16", "fastest", "high", "bfloat16_3x", "tensorfloat32"),
+        *("highest", "float32"),
+    ),
     "traceback_filtering": ("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames"),
 }
 # Options of JAX that change no result here. Scripts set them, so they are kept and can be read.
@@ -69,15 +77,11 @@ INERT_OPTIONS: dict[str, Any] = {
     "compilation_cache_dir": None,
     "cpu_enable_async_dispatch": True,
     "debug_key_reuse": False,
-    "default_device": None,
-    "default_matmul_precision": None,
     "enable_checks": False,
     "enable_compilation_cache": True,
     "explain_cache_misses": False,
     "persistent_cache_min_compile_time_secs": 1.0,
     "persistent_cache_min_entry_size_bytes": 0,
-    "platform_name": "",
-    "platforms": None,
 }
 # Options of JAX for which only the default exists here.
 FIXED_OPTIONS = {"default_prng_impl": "threefry2x32", "threefry_partitionable": True}
@@ -96,7 +100,10 @@ def _validated(name: str, value: Any) -> Any:
     if name in CHOICES:
         if value not in CHOICES[name]:
             raise ValueError(f"jax_{name} must be one of {CHOICES[name]}, not {value!r}.")
-    elif name in OPTIONS:
+    elif name == "default_device":
+        if not (value is None or isinstance(value, str) or hasattr(value, "platform")):
+            raise ValueError(f"jax_{name} must be a device, 'cpu' or 'gpu', not {value!r}.")
+    elif name in OPTIONS and not name.startswith("platform"):
         if value not in (True, False):
             raise ValueError(f"jax_{name} must be True or False, not {value!r}.")
         return bool(value)

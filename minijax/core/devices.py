@@ -1,16 +1,26 @@
-"""Devices. A device holds buffers and runs single operations on them, outside `jit`."""
+"""Devices. A device holds buffers and runs single operations on them, outside `jit`.
+
+Work goes to the device of its committed operands, or else to the default device. Other operands are
+copied there.
+"""
 
 from __future__ import annotations
 
 import contextvars
+import functools
+import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minijax.core.config import Settings, state
+from minijax.core.source import located
+
 if TYPE_CHECKING:
-    from minijax.core.trace import Primitive
+    from minijax.core.abstract import ShapedArray
+    from minijax.core.trace import Params, Primitive
 
 
 class _Quiet(threading.local):
@@ -40,19 +50,47 @@ def quietly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         local.inside = False
 
 
+class Place:
+    """Where an array is. A *committed* array was put there by the user, and work follows it."""
+
+    __slots__ = ("committed", "device")
+
+    def __init__(self, device: Device, committed: bool) -> None:
+        self.device, self.committed = device, committed
+
+
 class Device:
-    """The host's processor. Its buffers are NumPy arrays that nothing writes to."""
+    """The host's processor, and the base of other devices. Its buffers are NumPy arrays that
+    nothing writes to. All but `id`, `platform`, `device_kind` and `process_index` is internal."""
 
     id = 0
     process_index = 0
     platform = "cpu"
     device_kind = "cpu"
 
-    def execute(self, primitive: Primitive, buffers: Sequence[Any], params: dict[str, Any]) -> Any:
+    def __init__(self) -> None:
+        self.free, self.fixed = Place(self, False), Place(self, True)
+
+    def execute(
+        self,
+        primitive: Primitive,
+        avals: Sequence[ShapedArray],
+        buffers: Sequence[Any],
+        params: Params,
+    ) -> Any:
         return quietly(primitive.numpy, *buffers, **params)
 
-    def to_host(self, buffer: Any) -> np.ndarray:
+    def to_host(self, buffer: Any, aval: ShapedArray) -> np.ndarray:
         return buffer
+
+    def from_host(self, value: np.ndarray) -> Any:
+        return value
+
+    def duplicate(self, buffer: Any, aval: ShapedArray) -> Any:
+        return buffer.copy()
+
+    def wait(self) -> None:
+        """Return when all work so far is done."""
 
     def __repr__(self) -> str:
         return f"CpuDevice(id={self.id})"
@@ -60,15 +98,70 @@ class Device:
     def __str__(self) -> str:
         return f"{self.platform}:{self.id}"
 
-    def __reduce__(self) -> str:
-        return "CPU"
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device_of, (self.platform,)
 
 
 CPU = Device()
+HOST = CPU.free  # of Python numbers, NumPy arrays and constants, until a device needs them
+# For each platform, a function that gives its device or raises. Back ends add theirs.
+PLATFORMS: dict[str, Callable[[], Device]] = {"cpu": lambda: CPU}
+
+
+def device_of(platform: str) -> Device:
+    if (find := PLATFORMS.get("gpu" if platform == "cuda" else platform)) is None:
+        raise RuntimeError(f"Unknown backend {platform!r}: minijax has {' and '.join(PLATFORMS)}.")
+    return find()
+
+
+@functools.cache
+def _first_usable(platforms: str) -> Device:
+    """A platform that the user names must work. Otherwise the GPU is taken if there is one."""
+    if platforms:
+        return device_of(platforms.split(",")[0].strip())
+    try:
+        return device_of("gpu")
+    except RuntimeError:
+        return CPU
+
+
+def _default_platform(settings: Settings) -> Device:
+    named = settings.platforms or settings.platform_name
+    return _first_usable(os.environ.get("MINIJAX_PLATFORM") or named or "")
+
+
+_latest: tuple[Settings | None, Place] = None, HOST
+
+
+def default_place() -> Place:
+    """Where work goes that no committed array draws elsewhere."""
+    global _latest
+    settings, place = _latest
+    if settings is not state.settings:
+        settings = state.settings
+        chosen = settings.default_device or _default_platform(settings)
+        place = (device_of(chosen) if isinstance(chosen, str) else chosen).free
+        _latest = settings, place
+    return place
+
+
+def forget_default() -> None:
+    """Look for the default device again, after the environment has changed."""
+    global _latest
+    _latest = None, HOST
+    _first_usable.cache_clear()
+
+
+def common_place(places: Iterable[Place]) -> Place:
+    """Where an operation on arrays in these places runs, and leaves its results."""
+    committed = {place for place in places if place.committed}
+    if len(committed) > 1:
+        names = " and ".join(sorted(str(place.device) for place in committed))
+        message = f"Received incompatible devices: arrays are committed to {names}."
+        raise ValueError(located(f"{message} Use jax.device_put to bring them together."))
+    return committed.pop() if committed else default_place()
 
 
 def devices(backend: str | None = None) -> list[Device]:
-    """All devices of a platform."""
-    if backend not in (None, "cpu"):
-        raise RuntimeError(f"Unknown backend {backend!r}: minijax has the platform 'cpu'.")
-    return [CPU]
+    """All devices of a platform, "cpu" or "gpu"; by default of the default platform."""
+    return [_default_platform(state.settings) if backend is None else device_of(backend)]

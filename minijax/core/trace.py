@@ -18,7 +18,7 @@ from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray
 from minijax.core.array import Array, ConcreteArray, as_array
 from minijax.core.config import ThreadState, state
-from minijax.core.devices import CPU
+from minijax.core.devices import CPU, common_place, default_place
 from minijax.core.errors import (
     ConcretizationTypeError,
     TracerArrayConversionError,
@@ -266,25 +266,35 @@ class EagerTrace(Trace):
     __slots__ = ()
 
     def process(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
-        avals, buffers, device = [], [], CPU
+        avals, buffers, place = [], [], default_place()
+        is_elsewhere = False
         try:
             for operand in operands:
                 avals.append(operand.aval)
                 buffers.append(operand.buffer)
-                device = operand.device
+                if operand.place is not place:
+                    is_elsewhere = True
         except AttributeError:
             require_concrete(operands)
             raise
-        if primitive.evaluate:
+        if is_elsewhere:
+            place = common_place([operand.place for operand in operands])
+        device = place.device
+        # On another device, a composite is better compiled whole than run step by step.
+        if primitive.evaluate and (device is CPU or primitive.evaluate is not primitive.decompose):
             return primitive.evaluate(*operands, **params)
         aval = primitive.result_type(avals, params)
-        buffer = device.execute(primitive, buffers, params)
+        if is_elsewhere:
+            buffers = [operand.buffer_on(device) for operand in operands]
+        buffer = device.execute(primitive, avals, buffers, params)
         result: Any
         if primitive.multiple_results:
-            result = [ConcreteArray(a, np.asarray(b), device) for a, b in zip(aval, buffer)]
-        else:
-            # NumPy returns a scalar object in place of an array of shape ().
-            result = ConcreteArray(aval, buffer if aval.ndim else np.asarray(buffer), device)
+            buffer = map(np.asarray, buffer) if device is CPU else buffer
+            result = [ConcreteArray(a, b, place) for a, b in zip(aval, buffer)]
+        elif aval.ndim or device is not CPU:
+            result = ConcreteArray(aval, buffer, place)
+        else:  # NumPy returns a scalar object in place of an array of shape ()
+            result = ConcreteArray(aval, np.asarray(buffer), place)
         settings = state.settings
         if settings.debug_nans or settings.debug_infs:
             check_finite(primitive.name, result if primitive.multiple_results else [result])

@@ -33,7 +33,7 @@ def _cast(x: Array, dtype: DType) -> Array:
 
 def _copied(x: Array) -> Array:
     if isinstance(x, ConcreteArray):
-        return ConcreteArray(x.aval, x.live_buffer().copy(), x.device)
+        return ConcreteArray(x.aval, x.device.duplicate(x.live_buffer(), x.aval), x.place)
     return x
 
 

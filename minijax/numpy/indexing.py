@@ -22,7 +22,7 @@ from minijax.core import dtypes
 from minijax.core.abstract import Shape, ShapedArray
 from minijax.core.array import Array, ConcreteArray, as_array, scalar
 from minijax.core.config import state
-from minijax.core.devices import CPU
+from minijax.core.devices import HOST, default_place
 from minijax.core.errors import NonConcreteBooleanIndexError, TracerIntegerConversionError
 from minijax.core.trace import EAGER
 from minijax.numpy.creation import asarray
@@ -285,11 +285,11 @@ _view_type = functools.lru_cache(maxsize=1024)(ShapedArray)
 
 
 def is_eager_on_host(x: Array) -> TypeGuard[ConcreteArray]:
-    return type(x) is ConcreteArray and state.trace is EAGER and x.device is CPU
+    return type(x) is ConcreteArray and state.trace is EAGER and x.place is HOST is default_place()
 
 
 def _host_term(item: Any) -> Any:
-    if type(item) is ConcreteArray and item.aval.kind == "i" and item.device is CPU:
+    if type(item) is ConcreteArray and item.aval.kind == "i" and item.place is HOST:
         return item.buffer if item.aval.ndim else int(item.buffer)
     if type(item) in _BASIC:
         return item

@@ -6,11 +6,11 @@ import collections
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from minijax.backends.cpu.executable import Executable
-from minijax.backends.cpu.memory import overwritable
+from minijax.backends.platforms import Executable, build, overwritable, rules_for
 from minijax.core.abstract import ShapedArray
 from minijax.core.array import Array, ConcreteArray
 from minijax.core.config import state
+from minijax.core.devices import Device, Place, common_place
 from minijax.core.jaxpr import Jaxpr, Literal, cached_on_jaxpr
 from minijax.core.locks import fork_safe_lock
 from minijax.core.staging import stage_closed
@@ -42,33 +42,47 @@ def match_donations(
 
 
 def fused_program(
-    jaxpr: Jaxpr, constants: Sequence[Array] = (), donations: dict[int, int] | None = None
+    jaxpr: Jaxpr,
+    constants: Sequence[Array] = (),
+    donations: dict[int, int] | None = None,
+    platform: str = "cpu",
 ) -> Program:
-    return fuse(optimize(lower(jaxpr, constants)), donations)
+    return fuse(optimize(lower(jaxpr, constants), rules_for(platform)), donations)
 
 
 class CompiledJaxpr:
-    """A jaxpr whose first inputs are `constants`, as native code."""
+    """A jaxpr whose first inputs are `constants`, as native code for each device that runs it."""
 
     def __init__(
         self, jaxpr: Jaxpr, name: str, constants: Sequence[Array] = (), donated: Sequence[bool] = ()
     ) -> None:
+        # A copy, since the cache on the original may hold this object: a cycle would die late.
+        self.jaxpr, self.constants = Jaxpr(jaxpr.invars, jaxpr.outvars, jaxpr.eqns), constants
         self.name, self.out_avals = name, jaxpr.out_avals
         self.donations = match_donations(jaxpr.in_avals[len(constants) :], self.out_avals, donated)
-        self.executable = Executable(
-            fused_program(jaxpr, constants, self.donations), self.out_avals
-        )
+        self._executables: dict[Device, Executable] = {}
 
-    def __call__(self, arrays: Sequence[Any]) -> list[Array]:
+    def program(self, device: Device) -> Program:
+        return fused_program(self.jaxpr, self.constants, self.donations, device.platform)
+
+    def on(self, device: Device) -> Executable:
+        if device not in self._executables:
+            self._executables[device] = build(device, self.program(device), self.out_avals)
+        return self._executables[device]
+
+    def __call__(self, arrays: Sequence[Any], place: Place | None = None) -> list[Array]:
         require_concrete(arrays)
-        buffers = [array.buffer for array in arrays]
+        place = place or common_place([array.place for array in arrays])
+        device = place.device
+        run, buffers = self.on(device).run, [array.buffer_on(device) for array in arrays]
         for position in self.donations.values():
             holder, buffers[position] = [buffers[position]], None
             arrays[position].delete()
-            buffers[position] = overwritable(holder)
-        results: list[Array] = list(
-            map(ConcreteArray, self.out_avals, self.executable.run(*buffers))
-        )
+            buffers[position] = overwritable(device, holder, arrays[position].aval)
+        results: list[Array] = [
+            ConcreteArray(aval, buffer, place)
+            for aval, buffer in zip(self.out_avals, run(*buffers))
+        ]
         if state.settings.debug_nans or state.settings.debug_infs:
             check_finite(f"jit({self.name})", results)
         return results

@@ -5,7 +5,7 @@ when a signature comes a second time, it gets a function of its own. For `f(x, {
 
     def dispatch(args, kwargs):
         v0, v1, = args
-        if v0.aval is not aval0: return MISS
+        if v0.aval is not aval0 or v0.place is not place0: return MISS
         if type(v1) is not dict or len(v1) != 1: return MISS
         ...
         r0, = run(v0.buffer, v2.buffer)
@@ -20,9 +20,9 @@ from typing import Any
 
 import numpy as np
 
-from minijax.core.array import Array, ConcreteArray, as_array
+from minijax.core.array import ConcreteArray, as_array
 from minijax.core.config import state
-from minijax.core.devices import CPU
+from minijax.core.devices import CPU, Place
 from minijax.core.source import generated_function
 from minijax.core.trace import EAGER
 from minijax.core.tree import CONTAINERS, Node, PyTreeDef, container_of
@@ -123,8 +123,9 @@ class _Generator:
 def generate_dispatch(
     in_tree: PyTreeDef,
     leaves: Sequence[Any],
-    arrays: Sequence[Array],
+    arrays: Sequence[ConcreteArray],
     compiled: CompiledJaxpr,
+    place: Place,
     out_tree: PyTreeDef,
 ) -> Dispatch:
     """For calls like the one whose `leaves` became `arrays`. It gives MISS for any other."""
@@ -136,19 +137,21 @@ def generate_dispatch(
     for name, leaf, array in zip(names, leaves, arrays):
         if leaf is not array:
             name = code.assign(f"{code.constant(as_array)}({name}, copy=False)")
-        code.miss_if(f"{name}.aval is not {code.constant(array.aval)}")
+        kind, source = code.constant(array.aval), code.constant(array.place)
+        code.miss_if(f"{name}.aval is not {kind} or {name}.place is not {source}")
         buffers.append(code.assign(f"{name}.buffer"))  # which a tracer or a deleted array lacks
-        if leaf is array:
+        if array.device is not place.device:
+            buffers[-1] = f"{name}.buffer_on({code.constant(place.device)})"
+        elif leaf is array and place.device is CPU:
             _contiguous(array)
     checks, code.lines = code.lines, []
 
     results = []
-    outputs = code.unpack(
-        f"{code.constant(compiled.executable.run)}({', '.join(buffers)})", len(compiled.out_avals)
-    )
+    run = code.constant(compiled.on(place.device).run)
+    outputs = code.unpack(f"{run}({', '.join(buffers)})", len(compiled.out_avals))
     for output, aval in zip(outputs, compiled.out_avals):
         results.append(name := code.assign(f"new({code.constant(ConcreteArray)})"))
-        fields = {"aval": code.constant(aval), "buffer": output, "device": code.constant(CPU)}
+        fields = {"aval": code.constant(aval), "buffer": output, "place": code.constant(place)}
         code.lines += [f"{name}.{field} = {value}" for field, value in fields.items()]
     result = code.put_together(iter(out_tree.nodes), iter(results))
     lines = [

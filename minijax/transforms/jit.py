@@ -13,15 +13,15 @@ import operator
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from minijax.backends.cpu.memory import release_unused
+from minijax.backends.platforms import release_unused
 from minijax.core.array import ConcreteArray, abstract_value, as_array
 from minijax.core.config import state
-from minijax.core.devices import devices
+from minijax.core.devices import Device, common_place, device_of
 from minijax.core.source import entry_point, function_name, hide_library_frames, located
-from minijax.core.trace import EAGER
+from minijax.core.trace import EAGER, require_concrete
 from minijax.core.tree import PyTreeDef, flatten
 from minijax.transforms.call import jit_p
 from minijax.transforms.checks import with_checks
@@ -92,11 +92,11 @@ class _Cache:
         self.specializations, self.dispatch = {}, always_miss
 
 
-_caches: dict[int, dict[tuple[Selection, Selection], _Cache]] = {}  # by the function's id
+_caches: dict[int, dict[Hashable, _Cache]] = {}  # by the function's id
 _all_caches: weakref.WeakSet[_Cache] = weakref.WeakSet()
 
 
-def _cache_of(fun: Callable[..., Any], options: tuple[Selection, Selection]) -> _Cache:
+def _cache_of(fun: Callable[..., Any], options: Hashable) -> _Cache:
     by_options = _caches.get(id(fun))
     if by_options is None:
         by_options = {}
@@ -112,10 +112,12 @@ def _cache_of(fun: Callable[..., Any], options: tuple[Selection, Selection]) -> 
 class JitFunction:
     """What `jit` returns."""
 
-    def __init__(self, fun: Callable[..., Any], static: Selection, donated: Selection) -> None:
+    def __init__(
+        self, fun: Callable[..., Any], static: Selection, donated: Selection, device: Device | None
+    ) -> None:
         functools.update_wrapper(self, fun)
-        self._fun, self._static, self._donated = fun, static, donated
-        self._cache = _cache_of(fun, (static, donated))
+        self._fun, self._static, self._donated, self._device = fun, static, donated, device
+        self._cache = _cache_of(fun, (static, donated, device))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -136,9 +138,11 @@ class JitFunction:
         if not is_eager:
             results = jit_p.bind(*traced.closure, *arrays, jaxpr=traced.jaxpr, name=traced.name)
             return traced.out_tree.unflatten(results)
-        compiled = traced.compiled
+        require_concrete(arrays)
+        compiled, places = traced.compiled, tuple([array.place for array in arrays])
+        place = self._device.fixed if self._device else common_place(places)
         try:
-            results = compiled(arrays)
+            results = compiled(arrays, place)
         except FloatingPointError:
             if settings.debug_nans and not traced.jaxpr.has_effects:
                 # Run again with checks, which raise at the line that made the NaN.
@@ -149,9 +153,11 @@ class JitFunction:
         if traced.has_run and not (
             compiled.donations or settings.debug_nans or settings.debug_infs
         ):
-            traced.dispatch = traced.dispatch or generate_dispatch(
-                in_tree, leaves, arrays, compiled, traced.out_tree
-            )
+            if traced.dispatch is None or traced.places != places:
+                traced.dispatch, traced.places = (
+                    generate_dispatch(in_tree, leaves, arrays, compiled, place, traced.out_tree),
+                    places,
+                )
             self._cache.dispatch = traced.dispatch
         traced.has_run = True
         return traced.out_tree.unflatten(results)
@@ -228,7 +234,9 @@ class JitFunction:
         """Trace the function for arguments like these, which may be `ShapeDtypeStruct`s."""
         static, leaves, in_tree = self._flatten(args, kwargs)
         avals = tuple(self._convert(leaves, in_tree, abstract_value))
-        return Traced(self._specialize(Signature(static, in_tree, avals, state.settings)))
+        places = [leaf.place for leaf in leaves if type(leaf) is ConcreteArray]
+        place = self._device.fixed if self._device else common_place(places)
+        return Traced(self._specialize(Signature(static, in_tree, avals, state.settings)), place)
 
     @entry_point
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -241,7 +249,7 @@ class JitFunction:
 
     def around(self, wrap: Callable[..., Any]) -> JitFunction:
         """Internal: the same options on `wrap(function)`."""
-        return JitFunction(wrap(self._fun), self._static, self._donated)
+        return JitFunction(wrap(self._fun), self._static, self._donated, self._device)
 
     def clear_cache(self) -> None:
         """Forget all traces and compiled code of this function."""
@@ -259,7 +267,7 @@ class JitFunction:
         with contextlib.suppress(AttributeError, KeyError):
             if operator.attrgetter(name)(sys.modules[self.__module__]) is self:
                 return name
-        return JitFunction, (self._fun, self._static, self._donated)
+        return JitFunction, (self._fun, self._static, self._donated, self._device)
 
     def __repr__(self) -> str:
         return f"<jit of {self._fun!r}>"
@@ -289,7 +297,8 @@ def jit(
 
     Static arguments are hashable Python values that `fun` sees as they are; each new one compiles
     again. The memory of a donated argument is reused for a result, and the argument is deleted.
-    There is one device and every call is inlined, so the other options change nothing.
+    The code runs where its arguments are, unless `device` or `backend` says otherwise. Every call
+    is inlined, so the other options change nothing.
     """
     if fun is None:
         return functools.partial(
@@ -298,16 +307,18 @@ def jit(
             static_argnames=static_argnames,
             donate_argnums=donate_argnums,
             donate_argnames=donate_argnames,
+            device=device,
             backend=backend,
         )
     if not callable(fun):
         raise TypeError(f"Expected a callable value, got {fun!r}.")
-    devices(backend)
+    if device is not None and (backend is not None or not isinstance(device, Device)):
+        raise ValueError(f"jit takes a Device or a backend, not device={device!r}, {backend=}.")
     static = _select(fun, "static", static_argnums, static_argnames)
     donated = _select(fun, "donate", donate_argnums, donate_argnames)
     if both := set(static.positions) & set(donated.positions):
         raise ValueError(f"jit: the arguments {sorted(both)} cannot be both static and donated.")
-    return JitFunction(fun, static, donated)
+    return JitFunction(fun, static, donated, device_of(backend) if backend else device)
 
 
 def clear_caches() -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from minijax.core.array import Array
+from minijax.core.devices import Place
 from minijax.core.jaxpr import Jaxpr
 from minijax.core.source import entry_point, located, warn
 from minijax.core.trace import Tracer
@@ -13,7 +14,7 @@ from minijax.core.tree import PyTreeDef, flatten
 from minijax.lowering.fusion.text import program_text
 from minijax.lowering.hlo.text import as_text
 from minijax.lowering.lower import lower
-from minijax.transforms.compilation import CompiledJaxpr, fused_program
+from minijax.transforms.compilation import CompiledJaxpr
 from minijax.transforms.control.signatures import check_same_types
 from minijax.transforms.dispatch import Dispatch, Static
 from minijax.transforms.flattening import avals_of, chosen, flatten_arrays
@@ -24,6 +25,7 @@ class Specialization:
     """A jitted function, traced for one signature. It is compiled when it first runs."""
 
     dispatch: Dispatch | None = None
+    places: Sequence[Place] = ()  # of the arguments that `dispatch` expects
     has_run = False
     _compiled: CompiledJaxpr | None = None
 
@@ -72,9 +74,10 @@ class MemoryAnalysis(NamedTuple):
 class Compiled:
     """Native code for one signature. Call it without the static arguments."""
 
-    def __init__(self, specialization: Specialization) -> None:
-        self._specialization = specialization
+    def __init__(self, specialization: Specialization, place: Place) -> None:
+        self._specialization, self._place = specialization, place
         self._compiled = specialization.compiled
+        self._executable = self._compiled.on(place.device)
         self._avals = specialization.jaxpr.in_avals[len(specialization.closure) :]
         self._in_tree = _without_static(specialization.in_tree)
 
@@ -95,12 +98,11 @@ class Compiled:
             (structure, avals_of(arrays)),
             "Call the jitted function itself for other types.",
         )
-        return self._specialization.out_tree.unflatten(self._compiled(arrays))
+        return self._specialization.out_tree.unflatten(self._compiled(arrays, self._place))
 
     def as_text(self) -> str:
         """The fused kernels."""
-        traced = self._specialization
-        return program_text(fused_program(traced.jaxpr, traced.closure, self._compiled.donations))
+        return program_text(self._compiled.program(self._place.device))
 
     def memory_analysis(self) -> MemoryAnalysis:
         outputs = self._compiled.out_avals
@@ -108,15 +110,15 @@ class Compiled:
             sum(aval.nbytes for aval in self._avals),
             sum(aval.nbytes for aval in outputs),
             sum(outputs[position].nbytes for position in self._compiled.donations),
-            self._compiled.executable.temporary_bytes,
+            self._executable.temporary_bytes,
         )
 
 
 class Lowered:
     """A traced function, ready to compile."""
 
-    def __init__(self, specialization: Specialization) -> None:
-        self._specialization = specialization
+    def __init__(self, specialization: Specialization, place: Place) -> None:
+        self._specialization, self._place = specialization, place
 
     @property
     def out_info(self) -> Any:
@@ -128,14 +130,14 @@ class Lowered:
 
     @entry_point
     def compile(self, compiler_options: Any = None) -> Compiled:
-        return Compiled(self._specialization)
+        return Compiled(self._specialization, self._place)
 
 
 class Traced:
     """A function's jaxpr, ready to lower."""
 
-    def __init__(self, specialization: Specialization) -> None:
-        self._lowered = Lowered(specialization)
+    def __init__(self, specialization: Specialization, place: Place) -> None:
+        self._lowered = Lowered(specialization, place)
         self.jaxpr = with_constants(specialization.jaxpr, specialization.closure)
         self.out_info = self._lowered.out_info
 

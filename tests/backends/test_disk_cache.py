@@ -3,12 +3,12 @@ import stat
 
 import pytest
 
-from minijax.backends.cpu import disk_cache
-from minijax.backends.cpu.disk_cache import DiskCache, cache_folder
+from minijax.backends import disk_cache
+from minijax.backends.disk_cache import DiskCache, cache_folder
 from tests.backends.processes import finish, run, start
 
 PROGRAM = """
-    from minijax.backends.cpu.disk_cache import DiskCache
+    from minijax.backends.disk_cache import DiskCache
     compiled, original = [], DiskCache.save
     DiskCache.save = lambda *args: compiled.append(1) or original(*args)
     def f(x):

@@ -12,7 +12,8 @@ import pytest
 import minijax
 from minijax.backends.cpu import entry, microkernel, schedule, threads
 from minijax.backends.cpu.driver import Driver
-from minijax.backends.cpu.target import Processor, Target, chosen_processor, llvm
+from minijax.backends.cpu.target import Processor, Target, chosen_processor
+from minijax.backends.llvm.binding import llvm
 from minijax.backends.llvm.builder import Module
 from minijax.core.jaxpr import Jaxpr
 from minijax.transforms.compilation import fused_program

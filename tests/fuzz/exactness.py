@@ -91,14 +91,14 @@ def watching(is_differentiated):
     """
     choices, execute = [], Device.execute
 
-    def watched(device, primitive, operands, params):
+    def watched(device, primitive, avals, operands, params):
         if primitive in IS_EXACT and (kind := dtypes.kind(operands[0].dtype)) in "fc":
             must_be_finite = is_differentiated or (kind == "c" and primitive not in (add, sub))
             is_odd = must_be_finite and not all(np.isfinite(x).all() for x in operands)
             rule = functools.partial(primitive.numpy, **params)
             if is_odd or not IS_EXACT[primitive](rule, *operands):
                 choices.append(primitive.name)
-        return execute(device, primitive, operands, params)
+        return execute(device, primitive, avals, operands, params)
 
     with mock.patch.object(Device, "execute", watched), np.errstate(all="ignore"):
         yield choices

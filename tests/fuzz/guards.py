@@ -13,8 +13,9 @@ import numpy as np
 
 from minijax.backends.cpu import driver, executable
 from minijax.backends.cpu.kernels import TaskBuilder
-from minijax.backends.cpu.scope import Scope
-from minijax.backends.llvm.builder import POINTER, Builder
+from minijax.backends.cpu.scope import VectorScope
+from minijax.backends.llvm.builder import Builder
+from minijax.backends.llvm.values import POINTER
 from minijax.core.dtypes import INT64, UINT8
 from minijax.lowering.hlo.reference import verify
 from minijax.transforms import compilation
@@ -84,7 +85,9 @@ def _bounds_checks():
     yield mock.patch.multiple(Builder, load=checked_load, store=checked_store)
     yield mock.patch.object(TaskBuilder, "__init__", note_scratch)
     yield mock.patch.multiple(
-        Scope, load=naming_the_buffer(Scope.load), store=naming_the_buffer(Scope.store)
+        VectorScope,
+        load=naming_the_buffer(VectorScope.load),
+        store=naming_the_buffer(VectorScope.store),
     )
 
 
@@ -99,8 +102,8 @@ def guarded(check_accesses=True):
         blocks.append(np.full(size + 2 * MARGIN, POISON, np.uint8))
         return np.ndarray(shape, dtype, blocks[-1], MARGIN)
 
-    def verified(computation):
-        verify(optimized := optimize(computation))
+    def verified(*arguments):
+        verify(optimized := optimize(*arguments))
         return optimized
 
     patches = [

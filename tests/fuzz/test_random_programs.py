@@ -43,7 +43,7 @@ def overwrite_what_is_still_read(monkeypatch):
 
 
 def fill_tails_with_zeros(monkeypatch):
-    monkeypatch.setattr(loops, "_identity", lambda scope, s: scope.b.constant(0, s.value.dtype))
+    monkeypatch.setattr(loops, "identity", lambda b, s: b.constant(0, s.value.dtype))
 
 
 def leave_out_clamps(monkeypatch):

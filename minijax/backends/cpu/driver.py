@@ -15,8 +15,9 @@ from minijax.backends.cpu.entry import Status, array_data
 from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, kernel_task, kernel_work, needs_blocks
 from minijax.backends.cpu.loops import emit_nest
 from minijax.backends.cpu.products import product_task
-from minijax.backends.cpu.scope import Scope
-from minijax.backends.llvm.builder import POINTER, Module, Value
+from minijax.backends.cpu.scope import VectorScope
+from minijax.backends.llvm.builder import Module
+from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import BOOL, INT32, INT64, UINT8
 from minijax.core.processors import thread_count
 from minijax.lowering.fusion.expressions import Buffer
@@ -147,7 +148,7 @@ class Driver:
         addresses = {
             x.home: self.address(x) for x in dict.fromkeys([*kernel.reads(), *kernel.writes()])
         }
-        scope = Scope(b, lambda buffer: addresses[buffer.home])
+        scope = VectorScope(b, lambda buffer: addresses[buffer.home])
         for nest in kernel.nests:
             emit_nest(make, scope, nest)
         return kernel_work(kernel)

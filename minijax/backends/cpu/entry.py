@@ -12,9 +12,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minijax.backends.cpu.target import once, target
+from minijax.backends.cpu.target import target
 from minijax.backends.cpu.threads import keep_forever, python_functions
-from minijax.backends.llvm.builder import POINTER, Builder, Module, Value
+from minijax.backends.llvm.binding import once
+from minijax.backends.llvm.builder import Builder, Module
+from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import INT32, INT64, UINT8
 
 # Offsets in NumPy's array object, which are part of its binary interface.

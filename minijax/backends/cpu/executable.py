@@ -17,9 +17,8 @@ from minijax.backends.cpu.threads import pool
 from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray
 from minijax.core.source import generated_function
-from minijax.lowering.fusion.program import Program
-from minijax.lowering.hlo.graph import Instruction
-from minijax.lowering.hlo.reference import run_on_host
+from minijax.lowering.fusion.program import LibraryCall, Program
+from minijax.lowering.hlo.reference import call_on_host
 
 _LIBRARY_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_size_t))
 _failure = threading.local()
@@ -30,28 +29,24 @@ def _view(address: int, aval: ShapedArray) -> np.ndarray:
     return np.ndarray(aval.shape, aval.dtype, memory)
 
 
-def _library_function(calls: Sequence[Instruction]) -> Any:
+def _library_function(calls: Sequence[LibraryCall]) -> Any:
     """What compiled code calls for a step that runs in Python. An exception waits in `_failure`."""
     steps = [
         (
-            call.opcode,
-            call.params,
-            [operand.aval for operand in call.operands],
-            list(call.aval) if call.opcode.multiple_results else [call.aval],
+            call_on_host(call.instruction),
+            [x.aval for x in call.instruction.operands],
+            [x.aval for x in call.outputs],
         )
         for call in calls
     ]
 
     def run(number: int, addresses: Any) -> None:
         try:
-            opcode, params, inputs, outputs = steps[number]
+            function, inputs, outputs = steps[number]
             views = [
                 _view(addresses[slot], aval) for slot, aval in enumerate([*inputs, *outputs], 1)
             ]
-            results = run_on_host(opcode, views[: len(inputs)], params)
-            results = list(map(np.asarray, results if opcode.multiple_results else [results]))
-            opcode.check_results("numpy", outputs, results)
-            for view, result in zip(views[len(inputs) :], results):
+            for view, result in zip(views[len(inputs) :], function(views[: len(inputs)])):
                 view[...] = result
             addresses[0] = 0
         except BaseException as error:
@@ -78,7 +73,7 @@ class Executable:
             imports["parallel_for"] = pool().parallel_for
         library = target().compile(driver.module, ["program"], imports)
         constants: list[Any] = [buffer.value for buffer in driver.constants]
-        callback = _library_function([call.instruction for call in driver.calls])
+        callback = _library_function(driver.calls)
         words = [library.address("program"), ctypes.cast(callback, ctypes.c_void_p).value]
         descriptor = np.array(words + [value.ctypes.data for value in constants], np.uint64)
         self.temporary_bytes = driver.arena_bytes

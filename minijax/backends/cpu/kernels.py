@@ -12,13 +12,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from minijax.backends.cpu.loops import emit_nest
-from minijax.backends.cpu.schedule import substituted, tile, work_of
-from minijax.backends.cpu.scope import Scope
-from minijax.backends.llvm.builder import POINTER, Builder, Module, Value
+from minijax.backends.cpu.schedule import tile, work_of
+from minijax.backends.cpu.scope import VectorScope
+from minijax.backends.llvm.builder import Builder, Module
+from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import INT64, UINT8
 from minijax.lowering.fusion.buffers import aligned
 from minijax.lowering.fusion.expressions import Buffer, Expressions
 from minijax.lowering.fusion.index import Index, dense_strides, extent_of, index_of, offset_of
+from minijax.lowering.fusion.nests import substituted
 from minijax.lowering.fusion.program import Kernel
 
 PARALLEL_WORK = 12_000  # cycles; below this, handing work to a thread costs more than it saves
@@ -49,7 +51,7 @@ class TaskBuilder:
         free = b.element(slots[0], UINT8, worker * self.scratch_bytes)
         for buffer, size in scratch.items():
             self.addresses[buffer], free = free, b.element(free, UINT8, aligned(size))
-        self.scope = Scope(b, lambda buffer: self.addresses[buffer.home])
+        self.scope = VectorScope(b, lambda buffer: self.addresses[buffer.home])
 
     def finish(self, blocks: int, work: int) -> Task:
         self.b.finish()

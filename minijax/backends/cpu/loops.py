@@ -8,7 +8,6 @@ ever read or written beyond an array. Each expression is computed in the outermo
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Sequence
 
 from minijax.backends.cpu.schedule import (
@@ -16,60 +15,23 @@ from minijax.backends.cpu.schedule import (
     Schedule,
     borders,
     choose_schedule,
-    collapse,
     pieces,
-    substituted,
 )
-from minijax.backends.cpu.scope import Scope
-from minijax.backends.llvm.builder import Value
-from minijax.backends.llvm.operations import emit_operation
-from minijax.core import dtypes
+from minijax.backends.cpu.scope import VectorScope
+from minijax.backends.llvm.scope import combine, identity
+from minijax.backends.llvm.values import Value
 from minijax.lowering.fusion.expressions import Expressions, Substitution
-from minijax.lowering.fusion.index import Index, Variable, index_of
+from minijax.lowering.fusion.index import Variable, index_of
+from minijax.lowering.fusion.nests import collapse, substituted, unroll
 from minijax.lowering.fusion.program import Mode, Nest, Store
-from minijax.primitives.broadcasting import accumulator
 from minijax.primitives.elementwise import add, mul
-from minijax.primitives.reductions import identity_of
 
 Totals = list[Value] | None  # one for each store that keeps a total; None outside reduced loops
-
-
-def _keeps_total(store: Store) -> bool:
-    return store.mode in (Mode.REDUCE, Mode.RUNNING)
 
 
 def _is_sum_of_products(store: Store) -> bool:
     is_sum = store.mode is Mode.REDUCE and store.combiner is add
     return is_sum and store.value.operation is mul and store.value.dtype.kind == "f"
-
-
-def _unroll(make: Expressions, nest: Nest, unrolled: Sequence[Variable]) -> Nest:
-    """The nest without these loops. Steps of a reduction combine; others become more stores."""
-
-    def settings(variables: Sequence[Variable]) -> list[dict[Variable, Index]]:
-        steps = itertools.product(*(range(variable.extent) for variable in variables))
-        return [dict(zip(variables, map(Index, step))) for step in steps]
-
-    reduced = tuple(variable for variable in nest.reduced if variable not in unrolled)
-    stores = []
-    for kept in settings([variable for variable in unrolled if variable not in nest.reduced]):
-        steps = [
-            Substitution(make, kept | each)
-            for each in settings([v for v in unrolled if v in nest.reduced])
-        ]
-        for store in nest.stores:
-            copies = [store.substitute(step) for step in steps]
-            if store.mode is Mode.REDUCE:
-                total = copies[0].value
-                for each in copies[1:]:
-                    total = make.apply(store.combiner, [total, each.value], total.dtype)
-                copies = [
-                    copies[0]._replace(value=total, mode=Mode.REDUCE if reduced else Mode.WRITE)
-                ]
-            stores += copies
-    return Nest(
-        tuple(v for v in nest.variables if v not in unrolled), tuple(stores), reduced, nest.ordered
-    )
 
 
 class _Loops:
@@ -78,7 +40,11 @@ class _Loops:
         self.across_lanes = schedule.vector in nest.reduced
 
     def run(
-        self, scope: Scope, variables: Sequence[Variable], stores: Sequence[Store], totals: Totals
+        self,
+        scope: VectorScope,
+        variables: Sequence[Variable],
+        stores: Sequence[Store],
+        totals: Totals,
     ) -> Totals:
         scope.compute(root for store in stores for root in store.roots())
         if not variables:
@@ -102,7 +68,7 @@ class _Loops:
 
     def _loop(
         self,
-        scope: Scope,
+        scope: VectorScope,
         variable: Variable,
         inner: Sequence[Variable],
         stores: Sequence[Store],
@@ -117,27 +83,29 @@ class _Loops:
             )
         return None if totals is None else loop.values
 
-    def _reduce(self, scope: Scope, variables: Sequence[Variable], stores: Sequence[Store]) -> None:
-        b, kept = scope.b, list(filter(_keeps_total, stores))
+    def _reduce(
+        self, scope: VectorScope, variables: Sequence[Variable], stores: Sequence[Store]
+    ) -> None:
+        b, kept = scope.b, [store for store in stores if store.keeps_total]
         lanes = scope.lanes
         if self.across_lanes:
             lanes = min(self.schedule.lanes, 1 << (self.schedule.vector.extent - 1).bit_length())  # type: ignore[union-attr]
-        initial = [b.splat(_identity(scope, store), lanes) for store in kept]
+        initial = [b.splat(identity(b, store), lanes) for store in kept]
         for store, total in zip(kept, self.run(scope, variables, stores, initial) or ()):
             while self.across_lanes and total.lanes > 1:
                 half = total.lanes // 2
-                total = _combine(
+                total = combine(
                     store, b.shuffle(total, range(half)), b.shuffle(total, range(half, 2 * half))
                 )
             if store.mode is Mode.REDUCE:
                 scope.store(store.buffer, store.offset, total)
 
-    def _body(self, scope: Scope, stores: Sequence[Store], totals: Totals) -> Totals:
+    def _body(self, scope: VectorScope, stores: Sequence[Store], totals: Totals) -> Totals:
         """All values are loaded by now, so a store may overwrite what its own step has read."""
         b, remaining, updated = scope.b, iter(totals or ()), []
         for store in _store_interleaved(scope, stores):
             value = scope.known[store.value]
-            if _keeps_total(store):
+            if store.keeps_total:
                 total = next(remaining)
                 if _is_sum_of_products(store) and not (
                     self.across_lanes and scope.active < total.lanes
@@ -149,8 +117,8 @@ class _Loops:
                 if self.across_lanes and scope.active < total.lanes:
                     value = b.splat(value, max(2, scope.lanes))
                     picks = [n if n < scope.active else value.lanes for n in range(total.lanes)]
-                    value = b.shuffle(value, picks, b.splat(_identity(scope, store), value.lanes))
-                updated.append(_combine(store, total, value))
+                    value = b.shuffle(value, picks, b.splat(identity(b, store), value.lanes))
+                updated.append(combine(store, total, value))
                 if store.mode is Mode.RUNNING:
                     scope.store(
                         store.buffer, store.offset, b.convert(updated[-1], store.value.dtype)
@@ -159,12 +127,12 @@ class _Loops:
             with b.when(scope.known[store.guard]) if store.guard else contextlib.nullcontext():
                 guarded = scope.inside() if store.guard else scope
                 if store.mode is Mode.UPDATE and store.combiner:
-                    value = _combine(store, guarded.load(store.buffer, store.offset), value)
+                    value = combine(store, guarded.load(store.buffer, store.offset), value)
                 guarded.store(store.buffer, store.offset, value)
         return None if totals is None else updated
 
 
-def _store_interleaved(scope: Scope, stores: Sequence[Store]) -> list[Store]:
+def _store_interleaved(scope: VectorScope, stores: Sequence[Store]) -> list[Store]:
     """Write as one vector the strided stores that together fill memory, and give the others."""
     writes = {(x.buffer, x.offset): x for x in stores if x.mode is Mode.WRITE}
     done = set()
@@ -180,30 +148,20 @@ def _store_interleaved(scope: Scope, stores: Sequence[Store]) -> list[Store]:
     return [store for store in stores if (store.buffer, store.offset) not in done]
 
 
-def _combine(store: Store, total: Value, value: Value) -> Value:
-    assert store.combiner
-    return emit_operation(total.builder, store.combiner, [total, value], total.dtype)
-
-
-def _identity(scope: Scope, store: Store) -> Value:
-    assert store.combiner
-    dtype = accumulator(store.value.dtype) if store.mode is Mode.RUNNING else store.value.dtype
-    identity = identity_of(store.combiner, dtype)
-    # A running sum starts from -0.0, so that its first element is kept as it is.
-    keeps_sign = store.mode is Mode.RUNNING and identity == 0 and dtypes.kind(dtype) == "f"
-    return scope.b.constant(-0.0 if keeps_sign else identity, dtype)
-
-
 def _emit_scheduled(
-    make: Expressions, scope: Scope, nest: Nest, schedule: Schedule, innermost: Variable | None
+    make: Expressions,
+    scope: VectorScope,
+    nest: Nest,
+    schedule: Schedule,
+    innermost: Variable | None,
 ) -> None:
     if schedule.unrolled:
-        nest = _unroll(make, nest, schedule.unrolled)
+        nest = unroll(make, nest, schedule.unrolled)
     order = sorted(nest.variables, key=lambda v: (v in nest.reduced, v is innermost))
     _Loops(make, nest, schedule).run(scope.inside(), order, nest.stores, None)
 
 
-def emit_nest(make: Expressions, scope: Scope, nest: Nest) -> None:
+def emit_nest(make: Expressions, scope: VectorScope, nest: Nest) -> None:
     nest = collapse(make, nest)
     schedule = choose_schedule(nest)
     if schedule.jammed is None:

@@ -9,7 +9,6 @@ import contextlib
 import itertools
 import math
 import mmap
-import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -73,20 +72,13 @@ def release_unused() -> None:
     _free.clear()
 
 
-def _references(holder: list[np.ndarray]) -> int:
-    return sys.getrefcount(holder[0])
+def is_ours(array: np.ndarray) -> bool:
+    """Whether the array is dense and is no view of another."""
+    is_pooled = any(id(each) in _lent for each in weakref.getweakrefs(array))
+    return array.flags.carray and (array.flags.owndata or is_pooled)
 
 
-_WHEN_ALONE = _references([np.empty(0)])
-
-
-def overwritable(holder: list[np.ndarray]) -> np.ndarray:
-    """The one array in the list if nothing else can see its memory, and otherwise a copy."""
-    alone = _references(holder) == _WHEN_ALONE
-    array = holder.pop()
-    is_ours = array.flags.owndata or any(id(each) in _lent for each in weakref.getweakrefs(array))
-    if alone and is_ours and array.flags.carray:
-        return array
+def duplicate(array: np.ndarray) -> np.ndarray:
     copy = allocator(array.nbytes)(array.shape, array.dtype)
     copy[...] = array
     return copy

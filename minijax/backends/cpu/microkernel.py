@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from minijax.backends.cpu.target import target
-from minijax.backends.llvm.builder import POINTER, Builder, Module, Value
+from minijax.backends.llvm.builder import Builder, Module
+from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import BOOL, INT32, INT64, DType
 
 TILE_ROWS = (6, 2)  # the short tile is for the last rows

@@ -15,8 +15,9 @@ from minijax.backends.cpu import microkernel
 from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, TaskBuilder, kernel_work
 from minijax.backends.cpu.loops import emit_nest
 from minijax.backends.cpu.schedule import Tiling, tile
-from minijax.backends.cpu.scope import Scope
-from minijax.backends.llvm.builder import Module, Value
+from minijax.backends.cpu.scope import VectorScope
+from minijax.backends.llvm.builder import Module
+from minijax.backends.llvm.values import Value
 from minijax.core.abstract import ShapedArray
 from minijax.core.processors import thread_count
 from minijax.lowering.fusion.expressions import (
@@ -30,10 +31,8 @@ from minijax.lowering.fusion.expressions import (
 from minijax.lowering.fusion.index import (
     Index,
     Variable,
-    dense_strides,
     extent_of,
-    index_of,
-    offset_of,
+    flat_index,
 )
 from minijax.lowering.fusion.program import Nest, Product, Store
 
@@ -103,10 +102,6 @@ def _result_blocks(way: Orientation, batch: int, width: int, threads: int) -> tu
     return rows, columns
 
 
-def _flat(loops: Loops) -> Index:
-    return offset_of(map(index_of, loops), dense_strides([variable.extent for variable in loops]))
-
-
 class _ProductTask:
     def __init__(self, module: Module, make: Expressions, product: Product) -> None:
         self.make, self.product = make, product
@@ -141,8 +136,8 @@ class _ProductTask:
         self.blocks = [Buffer(ShapedArray((size,), dtype)) for size in sizes]
         self.task = TaskBuilder(module, product, {x: x.aval.nbytes for x in self.blocks})
 
-    def _enter(self) -> Iterator[tuple[Scope, Values, Loops, Loops]]:
-        """Like `Scope.blocks`, for the task's block of the result: with its rows and columns."""
+    def _enter(self) -> Iterator[tuple[VectorScope, Values, Loops, Loops]]:
+        """Like `VectorScope.blocks`, for the task's block of the result, in rows and columns."""
         number, rows, columns = self.task.block, self.rows, self.columns
         rest, column = number / columns.block_count, number % columns.block_count
         example, row = rest / rows.block_count, rest % rows.block_count
@@ -152,13 +147,19 @@ class _ProductTask:
                     yield scope, first | second | third, down, across
 
     def _pack(
-        self, scope: Scope, block: Buffer, value: Expression, lines: Loops, along: Loops, step: int
+        self,
+        scope: VectorScope,
+        block: Buffer,
+        value: Expression,
+        lines: Loops,
+        along: Loops,
+        step: int,
     ) -> None:
-        store = Store(block, _flat(lines) * step + _flat(along), value)
+        store = Store(block, flat_index(lines) * step + flat_index(along), value)
         emit_nest(self.make, scope, Nest(lines + along, (store,)))
 
     def _multiply(
-        self, scope: Scope, values: Values, down: Loops, across: Loops, step: Value
+        self, scope: VectorScope, values: Values, down: Loops, across: Loops, step: Value
     ) -> None:
         way, (left, right, _) = self.way, self.blocks
         for inner, more, deep in scope.blocks(self.depths, step):
@@ -175,7 +176,9 @@ class _ProductTask:
         for scope, values, down, across in self._enter():
             with scope.b.loop(self.depths.block_count) as step:
                 self._multiply(scope, values, down, across, step.index)
-            total = self.make.load(self.blocks[2], _flat(down) * self.stride + _flat(across))
+            total = self.make.load(
+                self.blocks[2], flat_index(down) * self.stride + flat_index(across)
+            )
             new = Substitution(self.make, values, {self.product.total: total})
             stores = tuple(store.substitute(new) for store in self.product.nests[0].stores)
             emit_nest(self.make, scope, Nest(down + across, stores))

@@ -7,30 +7,26 @@ number of threads, so a reduction gives the same bits however many there are.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from minijax.backends.cpu.target import target
-from minijax.core.trace import Primitive
-from minijax.lowering.fusion.expressions import NOT_NEGATIVE, Expressions, Substitution
+from minijax.lowering.fusion.expressions import NOT_NEGATIVE
 from minijax.lowering.fusion.index import (
-    ZERO,
     Clamp,
-    Derived,
     Index,
     Loaded,
     Variable,
     extent_of,
     index_of,
 )
-from minijax.lowering.fusion.placement import EXPENSIVE
+from minijax.lowering.fusion.nests import MATHS_COST, indices_of, operation_cost
 from minijax.lowering.fusion.program import Mode, Nest
 
 LONGEST_SHUFFLED_STRIDE = 4
 MOST_BORDERS = 6
 UNROLLING_BUDGET = 320  # expressions after unrolling
 TRANSPOSED_SQUARE, JAMMED_ROWS = 8, 4
-MATHS_COST = 16  # a maths routine, in simple operations
 
 
 class Schedule(NamedTuple):
@@ -40,68 +36,17 @@ class Schedule(NamedTuple):
     jammed: tuple[Variable, int] | None = None  # an outer loop, of which several steps run together
 
 
-def operation_cost(nest: Nest) -> int:
-    operations = (x.operation for x in nest.expressions if isinstance(x.operation, Primitive))
-    return sum(MATHS_COST if operation in EXPENSIVE else 1 for operation in operations)
-
-
 def work_of(nest: Nest) -> int:
     """Roughly, the processor cycles that a nest takes."""
-    scattered = 8 * any(type(a) is Loaded for index in _indices(nest) for a in index.terms)
+    scattered = 8 * any(type(a) is Loaded for index in indices_of(nest) for a in index.terms)
     cost = operation_cost(nest) + 3 * (len(nest.loads) + len(nest.stores)) + scattered
     return nest.size * cost // 16
-
-
-def _indices(nest: Nest) -> Iterator[Index]:
-    yield from (store.offset for store in nest.stores)
-    yield from (each.index for each in nest.expressions if each.index is not None)
-
-
-def substituted(
-    make: Expressions, nest: Nest, values: dict[Variable, Index], variables: Iterable[Variable]
-) -> Nest:
-    """The nest over new loops, with `values` in place of old variables."""
-    new, loops = Substitution(make, values), tuple(variables)
-    stores = tuple(store.substitute(new) for store in nest.stores)
-    return Nest(loops, stores, tuple(v for v in nest.reduced if v in loops), nest.ordered)
-
-
-def collapse(make: Expressions, nest: Nest) -> Nest:
-    """Neighbouring loops that walk all memory as one loop would become that loop."""
-    indices = list(_indices(nest))
-    fixed = set(nest.ordered).union(
-        *(
-            a.variables
-            for index in indices
-            for a in index.terms
-            if isinstance(a, Derived) and type(a) is not Loaded
-        ),
-        *(each.index.variables for each in nest.expressions if each.operation is NOT_NEGATIVE),
-    )
-    runs: list[list[Variable]] = []
-    for inner in nest.variables:
-        outer = runs[-1][-1] if runs else inner
-        joins = (
-            outer is not inner
-            and fixed.isdisjoint((outer, inner))
-            and (outer in nest.reduced) == (inner in nest.reduced)
-            and all(x.terms.get(outer, 0) == x.terms.get(inner, 0) * inner.extent for x in indices)
-        )
-        runs.append([*runs.pop(), inner] if joins else [inner])
-    if len(runs) == len(nest.variables):
-        return nest
-    loops = [Variable(run[0].name, extent_of(run)) if run[1:] else run[0] for run in runs]
-    values = {old: ZERO for run in runs for old in run[:-1]}
-    values |= {run[-1]: index_of(loop) for run, loop in zip(runs, loops) if run[1:]}
-    stores = substituted(make, nest, values, loops).stores
-    reduced = tuple(loop for run, loop in zip(runs, loops) if run[0] in nest.reduced)
-    return Nest(tuple(loops), stores, reduced, nest.ordered)
 
 
 def borders(nests: Sequence[Nest], variable: Variable) -> list[int]:
     """Where to cut a loop so that no pad or concatenation changes sides within a part."""
     tests = [x.index for nest in nests for x in nest.expressions if x.operation is NOT_NEGATIVE]
-    for atom in (a for nest in nests for index in _indices(nest) for a in index.atoms()):
+    for atom in (a for nest in nests for index in indices_of(nest) for a in index.atoms()):
         if type(atom) is Clamp:
             tests += [atom.inner - atom.low, atom.inner * -1 + atom.high]
     cuts = set()

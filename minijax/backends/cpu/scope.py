@@ -1,4 +1,4 @@
-"""The values of expressions and indices at one point of a function that is being built.
+"""Expressions, indices, loads and stores in the lanes of a vector.
 
 An expression that depends on the lane variable is a vector, and any other a scalar. A vector has a
 power of two of lanes; lanes beyond the active ones repeat the last, so they read nothing new.
@@ -7,51 +7,30 @@ power of two of lanes; lanes beyond the active ones repeat the last, so they rea
 from __future__ import annotations
 
 import contextlib
-import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from minijax.backends.cpu.schedule import LONGEST_SHUFFLED_STRIDE, Tiling
-from minijax.backends.llvm.builder import Builder, Value
-from minijax.backends.llvm.operations import emit_operation
+from minijax.backends.llvm.scope import Scope
+from minijax.backends.llvm.values import Value
 from minijax.core import dtypes
 from minijax.core.dtypes import INT32, INT64, DType
 from minijax.lowering.fusion.expressions import (
-    CONSTANT,
-    LOAD,
-    NOT_NEGATIVE,
-    POSITION,
     Buffer,
     Expression,
-    in_order,
 )
 from minijax.lowering.fusion.index import (
-    Clamp,
     Index,
-    Loaded,
-    Quotient,
     Variable,
     index_of,
 )
 
 
-class Scope:
-    def __init__(self, b: Builder, address: Callable[[Buffer], Value]) -> None:
-        self.b = b
-        self.address = address
-        self.known: dict[Any, Value] = {}
-        self.bound: frozenset[Variable] = frozenset()
-        self.lane: Variable | None = None
-        self.lanes = self.active = 1
+class VectorScope(Scope):
+    lane: Variable | None = None
+    lanes = active = 1
 
-    def inside(self, counters: dict[Variable, Value] | None = None) -> Scope:
-        """The scope of an inner block, in which these variables have these values."""
-        inner = copy.copy(self)
-        inner.known = self.known | (counters or {})
-        inner.bound = self.bound.union(counters or ())
-        return inner
-
-    def with_lanes(self, lane: Variable) -> Scope:
+    def with_lanes(self, lane: Variable) -> VectorScope:
         inner = self.inside()
         inner.lane, inner.bound = lane, self.bound | {lane}
         inner.active, inner.lanes = lane.extent, 1 << (lane.extent - 1).bit_length()
@@ -59,7 +38,7 @@ class Scope:
 
     def blocks(
         self, tiling: Tiling, number: Value
-    ) -> Iterator[tuple[Scope, dict[Variable, Index], tuple[Variable, ...]]]:
+    ) -> Iterator[tuple[VectorScope, dict[Variable, Index], tuple[Variable, ...]]]:
         """For each shape that block `number` can have, inside code that runs for that shape: its
         scope, the index that stands for the tiled variable, and the loops over the block."""
         b, counters = self.b, {}
@@ -85,21 +64,10 @@ class Scope:
                 yield self.inside(counters | {block: number - first}), values, loops
             first += count
 
-    # Expressions
-
-    def compute(self, roots: Iterable[Expression]) -> None:
-        """Emit all that the roots need and that is known here; the rest waits for an inner loop."""
-        ready = [x for x in in_order(roots) if x not in self.known and x.variables <= self.bound]
-        if self.active > 2:
-            self._load_squares([x for x in ready if x.operation is LOAD and not x.operands])
-        for each in ready:
-            if each not in self.known:
-                self.known[each] = self._emit(each)
-
-    def _load_squares(self, loads: Sequence[Expression]) -> None:
+    def _load_together(self, loads: Sequence[Expression]) -> None:
         """Strided loads that are the columns of a square are read as its rows, and transposed."""
         b, side = self.b, self.active
-        if len(loads) < side or side != self.lanes or self.lane is None:
+        if not 2 < side <= len(loads) or side != self.lanes or self.lane is None:
             return
         by_place = {(load.detail, load.index): load for load in loads}
         for load in loads:
@@ -117,18 +85,6 @@ class Scope:
                         for n in range(side)
                     ]
                     self.known.update(zip(columns, b.transposed(rows)))
-
-    def _emit(self, each: Expression) -> Value:
-        b, operation = self.b, each.operation
-        if operation is CONSTANT:
-            return b.constant(each.detail[()], each.dtype)
-        if operation is LOAD:
-            return self.load(each.detail, each.index)
-        if operation is POSITION:
-            return b.convert(self.index(each.index), each.dtype)
-        if operation is NOT_NEGATIVE:
-            return self.index(each.index) >= 0
-        return emit_operation(b, operation, [self.known[x] for x in each.operands], each.dtype)
 
     # Indices
 
@@ -164,23 +120,7 @@ class Scope:
         return value
 
     def _atom(self, atom: Any) -> Value:
-        if (value := self.known.get(atom)) is not None:
-            return value
-        b = self.b
-        if atom is self.lane:
-            return b.vector(self._picks(1), INT32)
-        if type(atom) in (Loaded, Clamp):
-            value = self.known[atom.inner] if type(atom) is Loaded else self.index(atom.inner)
-            highest = min(atom.high, dtypes.extremes(value.dtype)[1])
-            value = b.minimum(b.maximum(value, atom.low), highest)
-        else:  # what is divided is never negative
-            inner = self.index(atom.inner)
-            inner = b.bitcast(inner, dtypes.unsigned(inner.dtype))
-            if atom.divisor > dtypes.extremes(inner.dtype)[1]:
-                inner = b.convert(inner, dtypes.UINT64)
-            value = inner / atom.divisor if type(atom) is Quotient else inner % atom.divisor
-        self.known[atom] = value
-        return value
+        return self.b.vector(self._picks(1), INT32) if atom is self.lane else super()._atom(atom)
 
     # Memory
 

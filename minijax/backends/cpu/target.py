@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from minijax.backends.cpu.concurrency import emit_object, map_shares, share_out
-from minijax.backends.cpu.disk_cache import DiskCache, cache_folder
+from minijax.backends.disk_cache import DiskCache, cache_folder
+from minijax.backends.llvm.binding import compiler_identity, compiling, llvm, once, parsed
 from minijax.backends.llvm.builder import Module
-from minijax.core.locks import fork_safe_lock
 from minijax.core.processors import thread_count
-from minijax.release import VERSION
 
-Made = TypeVar("Made")
 LIBRARIES_PER_LINKER = 64
 
 # What `MINIJAX_CPU` may name, with the features that this machine needs to run such code.
@@ -31,30 +27,6 @@ NAMED_PROCESSORS = {
     "x86-64-v4": _VERSION_4,
     "skylake-avx512": _VERSION_4,
 }
-
-# One compilation at a time has the threads. The same lock guards what is made on first use.
-_compiling = fork_safe_lock()
-
-
-def once(create: Callable[[], Made]) -> Callable[[], Made]:
-    """A function that makes its value on first use, once in all threads."""
-    cached = functools.cache(create)
-
-    @functools.cache
-    def get() -> Made:
-        with _compiling:
-            return cached()
-
-    return get
-
-
-@once
-def llvm() -> Any:
-    import llvmlite.binding  # slow to import, and eager code never needs it
-
-    llvmlite.binding.initialize_native_target()
-    llvmlite.binding.initialize_native_asmprinter()
-    return llvmlite.binding
 
 
 class Processor(NamedTuple):
@@ -97,8 +69,7 @@ class Target:
         self.vector_bytes = 64 if "+avx512f" in features else 32 if "+avx" in features else 16
         self.vector_registers = 16 if self.is_x86 and self.vector_bytes < 64 else 32
         self.idle_machines: dict[int, list[Any]] = {0: [], 2: []}  # by their level of effort
-        compiler = VERSION, llvm().llvm_version_info, processor, Path(__file__).read_text()
-        self.cache = DiskCache(cache_folder(), repr(compiler))
+        self.cache = DiskCache(cache_folder(), compiler_identity(processor, __file__))
         self.names = itertools.count()
         self.shared: dict[str, Library] = {}
 
@@ -115,24 +86,8 @@ class Target:
         self.idle_machines[level].append(machine)
 
     def object_code(self, module: Module) -> bytes:
-        # A context keeps every constant that it has seen, so each module has its own.
-        with (
-            self._machine(0 if module.is_cold else 2) as machine,
-            llvm().create_context() as context,
-            llvm().parse_assembly(str(module), context) as parsed,
-        ):
-            parsed.triple, parsed.data_layout = self.processor.triple, str(machine.target_data)
-            parsed.verify()  # bad IR would take the process down
-            if module.to_registers:
-                # The IR is already vectorised and hoisted, so this is the only pass worth its time.
-                tuning = llvm().create_pipeline_tuning_options()
-                with (
-                    llvm().create_new_module_pass_manager() as passes,
-                    llvm().create_pass_builder(machine, tuning) as builder,
-                ):
-                    passes.add_sroa_pass()
-                    passes.run(parsed, builder)
-            return emit_object(llvm(), machine, parsed)
+        with self._machine(0 if module.is_cold else 2) as machine, parsed(module, machine) as ir:
+            return emit_object(llvm(), machine, ir)
 
     def _link(
         self, objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]
@@ -154,7 +109,7 @@ class Target:
         self, module: Module, exports: Iterable[str], imports: Mapping[str, int]
     ) -> Library:
         """Compile a module, and the shared functions that it is the first to call."""
-        with _compiling:
+        with compiling:
             shared = {name: Module() for name in module.shared if name not in self.shared}
             for name, empty in shared.items():
                 module.shared[name](empty)

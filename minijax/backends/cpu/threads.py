@@ -15,8 +15,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minijax.backends.cpu.target import Library, once, target
-from minijax.backends.llvm.builder import POINTER, Builder, Module, Value
+from minijax.backends.cpu.target import Library, target
+from minijax.backends.llvm.binding import once
+from minijax.backends.llvm.builder import Builder, Module
+from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import INT32, INT64
 from minijax.core.processors import thread_count
 

@@ -1,4 +1,4 @@
-"""A small typed builder of LLVM IR, and the only place that knows its syntax.
+"""A small typed builder of LLVM IR, which keeps its syntax out of the rest of the compiler.
 
 It writes text, which is twenty times faster than `llvmlite.ir`. A `Value` has a NumPy dtype and a
 number of lanes. Python's operators work on values and numbers, and a scalar that meets a vector is
@@ -11,18 +11,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
+from minijax.backends.llvm.values import POINTER, Value, literal, type_suffix, type_text
 from minijax.core import dtypes
-from minijax.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
+from minijax.core.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT8, DType
 
-POINTER: DType = "pointer"
-_TYPES = {POINTER: "ptr", BOOL: "i1", FLOAT32: "float", FLOAT64: "double", None: "void"}
 # The instruction for floats, signed integers and unsigned integers.
 _ARITHMETIC = {
     "+": ("fadd", "add", "add"),
@@ -46,71 +41,6 @@ _COMPARISONS = {
 }
 _NEUTRAL = {"+": 0, "-": 0, "*": 1, "/": 1}
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
-
-
-@functools.cache
-def type_text(dtype: DType, lanes: int = 1) -> str:
-    """16-bit floats are held as integers: few processors can convert both kinds."""
-    scalar = _TYPES.get(dtype) or f"i{8 * dtype.itemsize}"
-    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
-
-
-def _suffix(dtype: DType, lanes: int) -> str:
-    scalar = {FLOAT32: "f32", FLOAT64: "f64", POINTER: "p0"}.get(dtype) or type_text(dtype)
-    return scalar if lanes == 1 else f"v{lanes}{scalar}"
-
-
-def _literal(number: Any, dtype: DType) -> str:
-    if dtype is POINTER:
-        return "null"
-    if dtype == BOOL:
-        return "true" if number else "false"
-    if dtype in (FLOAT32, FLOAT64):
-        return "0x" + struct.pack(">d", float(dtype.type(number))).hex()
-    if dtypes.is_half(dtype):
-        number = np.asarray(number, dtype).view(np.uint16)
-    half = 1 << (8 * dtype.itemsize - 1)
-    return str((int(number) + half) % (2 * half) - half)
-
-
-def _operator(symbol: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
-    if reflected:
-        return lambda self, other: self.builder.binary(symbol, other, self)
-    return lambda self, other: self.builder.binary(symbol, self, other)
-
-
-class Value:
-    __slots__ = ("builder", "dtype", "is_constant", "lanes", "text", "type")
-
-    def __init__(
-        self, builder: Builder, text: str, dtype: DType, lanes: int = 1, is_constant: bool = False
-    ) -> None:
-        self.builder, self.text, self.dtype, self.lanes = builder, text, dtype, lanes
-        self.is_constant = is_constant
-        self.type = type_text(dtype, lanes)
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.text}"
-
-    __add__, __radd__ = _operator("+"), _operator("+", True)
-    __sub__, __rsub__ = _operator("-"), _operator("-", True)
-    __mul__, __rmul__ = _operator("*"), _operator("*", True)
-    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
-    __mod__, __and__, __or__, __xor__ = map(_operator, "%&|^")
-    __lshift__, __rshift__ = _operator("<<"), _operator(">>")
-    __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
-    equals, differs = _operator("=="), _operator("!=")
-
-    def __neg__(self) -> Value:
-        if self.dtype.kind == "f":
-            return self.builder.emit(f"fneg {self}", self.dtype, self.lanes)
-        return 0 - self
-
-    def __invert__(self) -> Value:
-        return self ^ -1
-
-    def __bool__(self) -> bool:
-        raise TypeError("A value of generated code cannot steer Python. Use select or when.")
 
 
 class Loop:
@@ -142,7 +72,7 @@ class Module:
 
     def table(self, name: str, words: Sequence[int]) -> None:
         """A constant array of 64-bit words."""
-        items = ", ".join(f"i64 {_literal(word, INT64)}" for word in words)
+        items = ", ".join(f"i64 {literal(word, INT64)}" for word in words)
         self.declarations[name] = f"@{name} = private constant [{len(words)} x i64] [{items}]"
 
     def line_count(self) -> int:
@@ -164,6 +94,8 @@ class Module:
 
 class Builder:
     """Builds one function. `define` adds it to the module."""
+
+    converts_halves = False  # the target has instructions for both 16-bit floats
 
     def __init__(self, module: Module, parameters: Sequence[DType], result: DType) -> None:
         self.module, self.result = module, result
@@ -194,10 +126,10 @@ class Builder:
     # Values
 
     def constant(self, number: Any, dtype: DType) -> Value:
-        return Value(self, _literal(number, dtype), dtype, 1, True)
+        return Value(self, literal(number, dtype), dtype, 1, True)
 
     def vector(self, numbers: Sequence[Any], dtype: DType) -> Value:
-        items = ", ".join(f"{type_text(dtype)} {_literal(number, dtype)}" for number in numbers)
+        items = ", ".join(f"{type_text(dtype)} {literal(number, dtype)}" for number in numbers)
         return Value(self, f"<{items}>", dtype, len(numbers))
 
     def symbol(self, name: str) -> Value:
@@ -277,7 +209,7 @@ class Builder:
         values = self.alike(*operands)
         dtype, lanes = values[0].dtype, values[0].lanes
         values += [] if flag is None else [self.constant(flag, BOOL)]
-        return self.call(f"llvm.{name}.{_suffix(dtype, lanes)}", values, dtype, lanes)
+        return self.call(f"llvm.{name}.{type_suffix(dtype, lanes)}", values, dtype, lanes)
 
     def fma(self, x: Any, y: Any, z: Any) -> Value:
         """x * y + z, rounded once."""
@@ -336,6 +268,15 @@ class Builder:
             else self._cast("trunc", x, dtype)
         )
 
+    def convert_half(self, x: Value, dtype: DType) -> Value:
+        """Between float32 and a 16-bit float, on a target that `converts_halves`."""
+        name = "half" if FLOAT16 in (x.dtype, dtype) else "bfloat"
+        if dtype == FLOAT32:
+            bits = self.emit(f"bitcast {x} to {name}", None)
+            return self.emit(f"fpext {name} {bits.text} to float", dtype)
+        rounded = self.emit(f"fptrunc {x} to {name}", None)
+        return self.emit(f"bitcast {name} {rounded.text} to i16", dtype)
+
     def any_lane(self, x: Value) -> Value:
         return x if x.lanes == 1 else self.call(f"llvm.vector.reduce.or.v{x.lanes}i1", [x], BOOL)
 
@@ -362,15 +303,14 @@ class Builder:
             return self.load(pointer, UINT8, lanes).differs(0)
         alignment = 8 if dtype is POINTER else dtype.itemsize
         if lanes == 3 and alignment == 1:  # LLVM's own split of this load aborts on aarch64
-            return self.from_lanes(
-                [self.load(self.element(pointer, dtype, n), dtype) for n in range(3)]
-            )
+            places = [self.element(pointer, dtype, n) for n in range(3)]
+            return self.from_lanes([self.load(place, dtype) for place in places])
         if pointer.lanes == 1:
             return self.emit(
                 f"load {type_text(dtype, lanes)}, {pointer}, align {alignment}", dtype, lanes
             )
         lanes = pointer.lanes
-        name = f"llvm.masked.gather.{_suffix(dtype, lanes)}.{_suffix(POINTER, lanes)}"
+        name = f"llvm.masked.gather.{type_suffix(dtype, lanes)}.{type_suffix(POINTER, lanes)}"
         every_lane = self.splat(self.constant(True, BOOL), lanes)
         return self.call(
             name, [pointer, every_lane, Value(self, "poison", dtype, lanes)], dtype, lanes

@@ -9,7 +9,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 from minijax.backends.llvm import coefficients
-from minijax.backends.llvm.builder import Builder, Value
+from minijax.backends.llvm.builder import Builder
+from minijax.backends.llvm.values import Value
 from minijax.core import dtypes
 from minijax.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 

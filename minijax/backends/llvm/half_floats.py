@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from minijax.backends.llvm.builder import Builder, Value
+from minijax.backends.llvm.builder import Builder
+from minijax.backends.llvm.values import Value
 from minijax.core.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, DType
 
 _REBIAS = (127 - 15) << 23
 
 
 def widen(b: Builder, x: Value) -> Value:
+    if b.converts_halves:
+        return b.convert_half(x, FLOAT32)
     bits = b.convert(b.bitcast(x, UINT16), UINT32)
     if x.dtype != FLOAT16:
         return b.bitcast(bits << 16, FLOAT32)
@@ -32,6 +35,8 @@ def _round_to_odd(b: Builder, x: Value) -> Value:
 def narrow(b: Builder, x: Value, dtype: DType) -> Value:
     """Round to the nearest, ties to even."""
     x = _round_to_odd(b, x) if x.dtype == FLOAT64 else b.convert(x, FLOAT32)
+    if b.converts_halves:
+        return b.convert_half(x, dtype)
     bits = b.bitcast(x, UINT32)
     if dtype == FLOAT16:
         size = bits & 0x7FFFFFFF

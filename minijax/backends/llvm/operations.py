@@ -7,7 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 
 from minijax.backends.llvm import exponentials, half_floats, trigonometry
-from minijax.backends.llvm.builder import Builder, Value
+from minijax.backends.llvm.builder import Builder
+from minijax.backends.llvm.values import Value
 from minijax.core import dtypes
 from minijax.core.dtypes import DType
 from minijax.core.trace import Primitive

@@ -11,7 +11,7 @@ import itertools
 import math
 
 from minijax.backends.llvm import coefficients
-from minijax.backends.llvm.builder import POINTER, Builder, Module, Value
+from minijax.backends.llvm.builder import Builder, Module
 from minijax.backends.llvm.exponentials import (
     SIGNED,
     absolute,
@@ -21,6 +21,7 @@ from minijax.backends.llvm.exponentials import (
     rounder,
     with_sign_of,
 )
+from minijax.backends.llvm.values import POINTER, Value
 from minijax.core import dtypes
 from minijax.core.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType
 

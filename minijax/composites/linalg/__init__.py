@@ -13,6 +13,8 @@ import numpy as np
 
 from minijax.composites.linalg import jacobi, looped, unrolled
 from minijax.core.array import Array, from_numpy
+from minijax.core.config import override
+from minijax.core.devices import CPU
 from minijax.core.trace import EAGER, Primitive, Rule, under
 from minijax.primitives.linalg.factorizations import (
     cholesky_p,
@@ -51,7 +53,8 @@ def _install(primitive: Primitive, as_unrolled: Rule, as_loop: Rule) -> None:
         is_long = size <= LARGEST_UNROLLED and math.prod(shape[:-2]) > 4 * size**3 + 16
         if not (is_long and all(x.size for x in operands)):
             return each_matrix(*operands, **params)
-        result = under(EAGER, as_unrolled, *map(from_numpy, operands), **params)
+        with override(default_device=CPU):
+            result = under(EAGER, as_unrolled, *map(from_numpy, operands), **params)
         return [x.buffer for x in result] if primitive.multiple_results else result.buffer
 
     primitive.decompose, primitive.numpy = _by_size(as_unrolled, as_loop), numpy

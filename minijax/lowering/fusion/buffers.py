@@ -159,7 +159,7 @@ def aligned(size: int) -> int:
 
 
 def assign_addresses(
-    steps: Sequence[Step], external: Collection[Buffer]
+    steps: Sequence[Step], external: Collection[Buffer], most_small: int = MOST_SMALL_BUFFERS
 ) -> tuple[dict[Buffer, int], list[Buffer], int]:
     """The offsets in the arena, the small buffers that stay out of it, and the arena's size."""
     timeline: list[list[Buffer]] = []
@@ -172,7 +172,7 @@ def assign_addresses(
             if isinstance(step, Loop):
                 touched += [step.flag, *(swap.source for swap in step.swaps())]
             homes = [b.home for b in touched if b.home not in external and b.home.value is None]
-            if (in_loop or is_loop) and len(small) < MOST_SMALL_BUFFERS:
+            if (in_loop or is_loop) and len(small) < most_small:
                 small.update((b, None) for b in homes if b.aval.nbytes <= LARGEST_SMALL_BUFFER)
             timeline.append(homes)
             for inner in step.blocks():

@@ -275,3 +275,9 @@ def position_in(shape: Sequence[int], offset: Index) -> tuple[Index, ...]:
 
 def extent_of(variables: Iterable[Variable]) -> int:
     return math.prod([variable.extent for variable in variables])
+
+
+def flat_index(variables: Sequence[Variable]) -> Index:
+    """The number of an iteration of these loops."""
+    strides = dense_strides([variable.extent for variable in variables])
+    return offset_of(map(index_of, variables), strides)

@@ -40,6 +40,11 @@ class Store(NamedTuple):
     mode: Mode = Mode.WRITE
     combiner: Primitive | None = None
     guard: Expression | None = None
+    is_unique: bool = False  # no two updates meet the same element
+
+    @property
+    def keeps_total(self) -> bool:
+        return self.mode in (Mode.REDUCE, Mode.RUNNING)
 
     def roots(self) -> list[Expression]:
         return [self.value, *loaded_values(self.offset), *([self.guard] if self.guard else [])]
@@ -132,6 +137,7 @@ class Product(Kernel):
     left: Expression  # of batch, rows and summed
     right: Expression  # of batch, summed and columns
     total: Expression
+    allows_tf32: bool = False  # float32 operands may be rounded for a GPU's tensor cores
 
     def operand_loads(self) -> list[Expression]:
         return [each for each in in_order([self.left, self.right]) if each.operation is LOAD]
@@ -194,6 +200,8 @@ class Loop(_OnArrays):
     condition: list[Step]
     flag: Buffer
     body: list[Step]
+    trips: int | None = None  # if their number is known
+    is_masked: bool = False  # see `hlo/loops.py`
 
     def blocks(self) -> list[list[Step]]:
         return [self.condition, self.body]

@@ -50,6 +50,7 @@ from minijax.lowering.hlo.graph import (
     loop_p,
     result_p,
 )
+from minijax.lowering.hlo.loops import is_masked, trip_count
 from minijax.primitives.broadcasting import without
 from minijax.primitives.contraction import dot_p, free_axes
 from minijax.primitives.elementwise import ge, le
@@ -272,6 +273,7 @@ class Stages:
             left=left,
             right=right,
             total=total,
+            allows_tf32=instruction.params.get("tf32", False),
         )
         self.grouping.add_kernel(product)
         self.products.add(buffer)
@@ -313,6 +315,7 @@ class Stages:
                 Mode.UPDATE,
                 combiner,
                 None if guard.operation is CONSTANT else guard,
+                instruction.params["unique"],
             )
             ordered = frozenset(variables_in(batch))
             self.grouping.add_nest(Nest(variables, (store,), (), ordered), instruction)
@@ -346,7 +349,8 @@ class Stages:
             steps = with_swaps(
                 steps_of(self.make, body, inputs, outputs), set(inputs), set(outputs)
             )
-            self.grouping.fence(*copies, Loop(inputs, outputs, test, flag, steps))
+            facts = trip_count(instruction), is_masked(instruction)
+            self.grouping.fence(*copies, Loop(inputs, outputs, test, flag, steps, *facts))
         elif opcode is branch_p:
             # A result that is an operand, updated or not, starts as that operand, like a carry.
             for position, result in _passed_through(instruction.computations()).items():

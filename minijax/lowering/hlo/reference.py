@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from minijax.core.devices import quietly
 from minijax.core.trace import Params, Primitive
 from minijax.lowering.hlo.graph import (
     Computation,
+    Instruction,
     barrier_p,
     branch_p,
     constant_p,
@@ -26,6 +27,20 @@ def run_on_host(opcode: Primitive, operands: Sequence[np.ndarray], params: Param
         return quietly(opcode.numpy, *operands, **params)
     results = opcode.evaluate(*(from_numpy(operand.copy()) for operand in operands), **params)
     return [result.known_value() for result in results]
+
+
+def call_on_host(call: Instruction) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
+    """What compiled code runs for a library call. It keeps nothing of the graph alive."""
+    opcode, params = call.opcode, call.params
+    declared = list(call.aval) if opcode.multiple_results else [call.aval]
+
+    def run(operands: Sequence[np.ndarray]) -> list[np.ndarray]:
+        results = run_on_host(opcode, operands, params)
+        results = list(map(np.asarray, results if opcode.multiple_results else [results]))
+        opcode.check_results("numpy", declared, results)
+        return results
+
+    return run
 
 
 def evaluate(computation: Computation, *arguments: np.ndarray) -> list[np.ndarray]:

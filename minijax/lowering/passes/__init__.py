@@ -4,7 +4,9 @@ No pass changes a NaN, an infinity, the sign of a zero or a rounding, with two e
 multiplication may fuse with an addition, and a reduction or a product may change its order.
 """
 
-from minijax.lowering.hlo.graph import Computation, rewrite
+from collections.abc import Sequence
+
+from minijax.lowering.hlo.graph import Computation, Rule, rewrite
 from minijax.lowering.passes.algebra import simplify_algebra
 from minijax.lowering.passes.common_subexpressions import merge_equal
 from minijax.lowering.passes.complex_numbers import split_complex
@@ -30,8 +32,8 @@ LOCAL_RULES = (
 )
 
 
-def optimize(computation: Computation) -> Computation:
+def optimize(computation: Computation, device_rules: Sequence[Rule] = ()) -> Computation:
     computation = split_complex(remove_dead_code(computation))
-    computation = rewrite(computation, *LOCAL_RULES)
+    computation = rewrite(computation, *device_rules, *LOCAL_RULES)
     computation = remove_dead_code(hoist_invariants(computation))
     return contract(computation)

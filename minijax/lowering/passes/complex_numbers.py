@@ -11,14 +11,14 @@ one with a last axis of two, which has the same bytes.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray
 from minijax.core.array import from_numpy
-from minijax.core.trace import Primitive
+from minijax.core.trace import Params, Primitive
 from minijax.lowering.fusion.elements import MOVEMENT
 from minijax.lowering.hlo.graph import (
     Computation,
@@ -67,38 +67,62 @@ def _regroup(flat: Sequence[Instruction], avals: Sequence[ShapedArray]) -> list[
     return [tuple(next(remaining) for _ in _part_types(aval)) for aval in avals]
 
 
+class Signature(NamedTuple):
+    """A library call, with the types that its primitive sees."""
+
+    opcode: Primitive
+    params: Params
+    inputs: list[ShapedArray]
+    outputs: list[ShapedArray]
+
+
+def with_complex_types(call: Instruction) -> Signature:
+    if isinstance(call.opcode, _Interleaved):
+        return call.opcode.signature
+    outputs = list(call.aval) if call.opcode.multiple_results else [call.aval]
+    return Signature(call.opcode, call.params, [x.aval for x in call.operands], outputs)
+
+
+class _Interleaved(Primitive):
+    """A library call that views interleaved arrays as complex ones."""
+
+    def __init__(self, signature: Signature) -> None:
+        opcode, params, inputs, outputs = self.signature = signature
+        types = list(map(interleaved_type, outputs))
+
+        def run(*arrays: np.ndarray) -> list[np.ndarray]:
+            values = [
+                np.ascontiguousarray(x).view(a.dtype).reshape(a.shape)
+                for x, a in zip(arrays, inputs)
+            ]
+            results = run_on_host(opcode, values, params)
+            return [
+                np.ascontiguousarray(x, old.dtype).view(new.dtype).reshape(new.shape)
+                for x, old, new in zip(
+                    results if opcode.multiple_results else [results], outputs, types
+                )
+            ]
+
+        super().__init__(
+            opcode.name,
+            shape=lambda *_: types,
+            numpy=run,
+            multiple_results=True,
+            effectful=opcode.effectful,
+            library=True,
+        )
+        if opcode.evaluate:  # a callback, which must see the user's own NumPy settings
+            self.evaluate = lambda *xs: map(from_numpy, run(*(x.known_value() for x in xs)))
+
+
 def _library_call(
     builder: GraphBuilder, call: Instruction, operands: Sequence[Parts]
 ) -> list[Parts]:
-    """The same call through a primitive that views interleaved arrays as complex ones."""
-    opcode, inputs = call.opcode, [operand.aval for operand in call.operands]
-    outputs = call.aval if opcode.multiple_results else [call.aval]
-
-    def run(*arrays: np.ndarray) -> list[np.ndarray]:
-        values = [
-            np.ascontiguousarray(x).view(a.dtype).reshape(a.shape) for x, a in zip(arrays, inputs)
-        ]
-        results = run_on_host(opcode, values, call.params)
-        return [
-            np.ascontiguousarray(x, old.dtype).view(new.dtype).reshape(new.shape)
-            for x, old, new in zip(
-                results if opcode.multiple_results else [results], outputs, types
-            )
-        ]
-
-    types = list(map(interleaved_type, outputs))
-    wrapper = Primitive(
-        opcode.name,
-        shape=lambda *_: types,
-        numpy=run,
-        multiple_results=True,
-        effectful=opcode.effectful,
-        library=True,
-    )
-    if opcode.evaluate:  # a callback, which must see the user's own NumPy settings
-        wrapper.evaluate = lambda *arrays: map(from_numpy, run(*(x.buffer for x in arrays)))
-    results = builder.results_of(builder.add(wrapper, *(_interleave(builder, x) for x in operands)))
-    return [_separate(builder, *each) for each in zip(results, outputs)]
+    signature = with_complex_types(call)
+    joined = builder.add(_Interleaved(signature), *(_interleave(builder, x) for x in operands))
+    return [
+        _separate(builder, *each) for each in zip(builder.results_of(joined), signature.outputs)
+    ]
 
 
 def _split(builder: GraphBuilder, old: Instruction, operands: Sequence[Any]) -> Any:

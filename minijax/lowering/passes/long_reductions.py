@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 
-from minijax.lowering.hlo.graph import GraphBuilder, Instruction
+from minijax.lowering.hlo.graph import GraphBuilder, Instruction, parameter_p
 from minijax.primitives.reductions import REDUCTIONS
 
 # A reduction over the last axis runs in many lanes at once, so each lane's sum stays short.
@@ -33,6 +33,8 @@ def split_long_reduction(builder: GraphBuilder, instruction: Instruction) -> Ins
     axes = [axis for axis in instruction.params["axes"] if shape[axis] > 1]
     if not axes:
         return builder.reshape(x, instruction.shape)
+    if builder.is_nested and x.opcode is parameter_p and x.aval.kind == "b":
+        return None  # the condition of a masked loop, which must stay easy to recognise
     width = math.prod(shape[axes[-1] + 1 :])
     longest = LONGEST_ROW if width == 1 and shape[axes[-1]] >= 8 else LONGEST_COLUMN
     if width >= WIDE_ROW and x.aval.size > LARGE_ARRAY:

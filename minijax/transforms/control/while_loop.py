@@ -16,6 +16,7 @@ from minijax.core.jaxpr import Jaxpr, pruned
 from minijax.core.source import entry_point, located
 from minijax.core.staging import share_closures
 from minijax.core.trace import Axis, HigherOrderPrimitive
+from minijax.primitives.bitwise import and_
 from minijax.primitives.broadcasting import Tangent, or_zeros, zeros
 from minijax.primitives.elementwise import add, add_tangents, div, ge, gt, lt, sub
 from minijax.primitives.indexing import read_row, write_row
@@ -200,7 +201,7 @@ def _batch(
         inputs = zip(operands[:count] + carry, mask)
         stepped = step(*(differentiable_where(active, x) if each else x for x, each in inputs))
         carry = [select_examples(active, *pair) for pair in zip(stepped, carry)]
-        return test(*operands[:count], *carry)[0], carry
+        return and_(active, test(*operands[:count], *carry)[0]), carry
 
     start = test(*operands)[0], operands[count:]
     return while_loop_of_trees(lambda loop: reduce_or(loop[0], [0]), advance, start)[1], moving

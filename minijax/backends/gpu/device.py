@@ -1,0 +1,98 @@
+"""The GPU as a device. Outside `jit`, it runs each operation as a compiled program of its own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minijax.backends.gpu import cuda
+from minijax.backends.gpu.executable import Executable, download, upload
+from minijax.core import dtypes
+from minijax.core.abstract import ShapedArray
+from minijax.core.config import Settings, override, state
+from minijax.core.devices import PLATFORMS, Device
+from minijax.core.staging import stage_closed
+from minijax.core.trace import Params, Primitive
+from minijax.lowering.fusion.stages import fuse
+from minijax.lowering.lower import lower, stored_type
+from minijax.lowering.passes import optimize
+from minijax.lowering.passes.long_scans import split_long_scan
+from minijax.primitives.movement import reshape_p
+
+RULES = (split_long_scan,)
+MOST_EAGER_PROGRAMS = 4096
+
+
+class GpuDevice(Device):
+    """Its buffers are dense device memory, which arrays of different shapes may share."""
+
+    platform = "gpu"
+
+    def __init__(self, connection: cuda.Cuda) -> None:
+        super().__init__()
+        self.cuda, self.device_kind = connection, connection.name
+        self._program = functools.lru_cache(MOST_EAGER_PROGRAMS)(self._compile)
+
+    def _compile(
+        self, primitive: Primitive, avals: Sequence[ShapedArray], params: Hashable, _: Settings
+    ) -> Executable:
+        def function(*operands: Any) -> Any:
+            result = primitive.bind(*operands, **dict(params))  # type: ignore[call-overload]
+            return result if primitive.multiple_results else [result]
+
+        with override(disable_jit=False, evaluate_constants=False):
+            jaxpr = stage_closed(function, avals)
+        return Executable(self.cuda, fuse(optimize(lower(jaxpr), RULES)))
+
+    def execute(
+        self,
+        primitive: Primitive,
+        avals: Sequence[ShapedArray],
+        buffers: Sequence[Any],
+        params: Params,
+    ) -> Any:
+        if primitive is reshape_p:
+            return buffers[0]
+        program = self._program(primitive, tuple(avals), tuple(params.items()), state.settings)
+        results = program.run(*buffers)
+        return results if primitive.multiple_results else results[0]
+
+    def to_host(self, buffer: cuda.Memory, aval: ShapedArray) -> np.ndarray:
+        if aval.kind == "0":
+            return np.zeros(aval.shape, dtypes.float0)
+        return download(self.cuda, buffer.address, stored_type(aval))
+
+    def from_host(self, value: np.ndarray) -> cuda.Memory:
+        return upload(self.cuda, value if value.itemsize else np.zeros(value.shape, bool))
+
+    def duplicate(self, buffer: cuda.Memory, aval: ShapedArray) -> cuda.Memory:
+        copy = self.cuda.allocate(size := stored_type(aval).nbytes)
+        self.cuda.copy(copy.address, buffer.address, size)
+        return copy
+
+    def wait(self) -> None:
+        self.cuda.synchronize()
+
+    def release_unused(self) -> None:
+        self._program.cache_clear()
+        self.cuda.release_unused()
+
+    def __repr__(self) -> str:
+        return f"CudaDevice(id={self.id})"
+
+    def __str__(self) -> str:
+        return f"cuda:{self.id}"
+
+
+connected: dict[cuda.Cuda, GpuDevice] = {}
+
+
+def find_gpu() -> GpuDevice:
+    connection = cuda.connect()
+    return connected.get(connection) or connected.setdefault(connection, GpuDevice(connection))
+
+
+PLATFORMS["gpu"] = find_gpu

@@ -1,0 +1,86 @@
+"""Finding the examples in a loop: parts of its work that touch only their own parts of memory.
+
+`vmap` leaves no mark in a program, so this is read off the index expressions. Each nest must have a
+loop over the examples or else touch nothing that is divided between them.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Collection, Iterator, Sequence
+
+from minijax.lowering.fusion.expressions import Buffer
+from minijax.lowering.fusion.index import Index, Variable, index_of
+from minijax.lowering.fusion.program import Loop, Nest, Step
+
+Nests = dict[Step, list[Nest]]  # for each step of a loop, the loop itself included
+MOST_GUESSES = 3
+
+
+def accesses(nest: Nest) -> list[tuple[Buffer, Index]]:
+    loads = [(load.detail.home, load.index) for load in nest.loads]
+    return loads + [(store.buffer.home, store.offset) for store in nest.stores]
+
+
+@dataclasses.dataclass
+class Division:
+    """How the work and the memory of a loop are divided between `count` examples."""
+
+    count: int
+    loops: dict[Nest, Variable]  # over the examples, for each nest that has one
+    strides: dict[Buffer, int]  # from one example to the next, for each buffer that is divided
+
+
+def _strides(nest: Nest, loop: Variable, buffers: set[Buffer]) -> dict[Buffer, int] | None:
+    """The stride in each of these buffers, if each step of the loop stays in a part of its own."""
+    found: dict[Buffer, int] = {}
+    for buffer, offset in accesses(nest):
+        if buffer in buffers:
+            stride = found.setdefault(buffer, offset.terms.get(loop, 0))
+            if stride <= 0 or offset // stride % loop.extent != index_of(loop):
+                return None
+    return found
+
+
+def _divide(nests: Sequence[Nest], votes: Collection[Nest], count: int) -> Division | None:
+    """A vote is the condition of a masked loop: each example decides it for itself."""
+
+    def candidates(nest: Nest) -> list[Variable]:
+        loops = nest.variables[:1] if nest in votes else nest.variables
+        return [v for v in loops if v.extent == count and (nest in votes or v not in nest.reduced)]
+
+    divided = {
+        x.buffer.home
+        for nest in nests
+        if candidates(nest) and nest not in votes
+        for x in nest.stores
+    }
+    division = Division(count, {}, {})
+    for nest in nests:
+        if all(buffer not in divided for buffer, _ in accesses(nest)):
+            continue
+        for loop in candidates(nest):
+            found = _strides(nest, loop, divided)
+            if found and all(division.strides.get(b, n) == n for b, n in found.items()):
+                division.loops[nest] = loop
+                division.strides |= found
+                break
+        else:
+            return None
+    return division if division.loops else None
+
+
+def divisions(nests: Nests) -> Iterator[Division]:
+    """The ways to divide a loop, the likeliest first. The last has one example."""
+    every = [nest for each in nests.values() for nest in each]
+    masked = [step for step in nests if isinstance(step, Loop) and step.is_masked]
+    votes = {nest: loop for loop in masked for step in loop.condition for nest in nests[step]}
+    extents = collections.Counter(n for nest in every for n in {v.extent for v in nest.variables})
+    for count in sorted(extents, key=lambda n: (-extents[n], -n))[:MOST_GUESSES]:
+        if division := _divide(every, votes, count):
+            # An example that stops early must leave nothing unfinished that the others share.
+            carries = (x for nest in votes if nest in division.loops for x in votes[nest].outputs)
+            if all(carry.home in division.strides for carry in carries):
+                yield division
+    yield Division(1, {}, {})

@@ -1,0 +1,56 @@
+"""What can be told about a loop from its graph."""
+
+from __future__ import annotations
+
+from minijax.lowering.hlo.graph import Instruction, scalar_constant
+from minijax.primitives.bitwise import and_, or_
+from minijax.primitives.broadcasting import broadcast_p
+from minijax.primitives.elementwise import add, lt, select_p
+from minijax.primitives.reductions import REDUCTIONS
+
+
+def _tested_carry(loop: Instruction) -> int | None:
+    """The position, counted from the end, of the carry that the condition's result reads first."""
+    condition = loop.params["condition"]
+    carry = condition.parameters[-len(loop.aval) :]
+    tested = next(iter(condition.results[0].operands), None)
+    return carry.index(tested) - len(carry) if tested in carry else None
+
+
+def trip_count(loop: Instruction) -> int | None:
+    """The number of steps of `for i in range(start, stop)` with constant bounds, as in `scan`."""
+    condition, body = loop.computations()
+    test, position = condition.results[0], _tested_carry(loop)
+    if position is None or test.opcode is not lt or condition.has_effects:
+        return None
+    step = body.results[position]
+    if step.opcode is not add or step.aval.kind not in "iu":
+        return None
+    start, stop, stride = map(
+        scalar_constant, (loop.operands[position], test.operands[1], step.operands[1])
+    )
+    counts = step.operands[0] is body.parameters[position] and stride == 1
+    return max(0, stop - start) if counts and None not in (start, stop) else None
+
+
+def is_masked(loop: Instruction) -> bool:
+    """Whether the loop runs while any example is active, and leaves the others exactly as they are.
+
+    `vmap` makes such loops. An example may then stop without waiting for the rest.
+    """
+    condition, body = loop.computations()
+    position = _tested_carry(loop)
+    if position is None or REDUCTIONS.get(condition.results[0].opcode) is not or_:
+        return False
+    active = body.parameters[position]
+
+    def is_active(x: Instruction) -> bool:
+        leading = x.opcode is broadcast_p and x.params["axes"] == tuple(range(active.aval.ndim))
+        return x is active or (leading and x.operands[0] is active)
+
+    def is_kept(old: Instruction, new: Instruction) -> bool:
+        if old is active and new.opcode is and_:
+            return active in new.operands
+        return new.opcode is select_p and is_active(new.operands[0]) and new.operands[2] is old
+
+    return all(map(is_kept, body.parameters[-len(loop.aval) :], body.results))
