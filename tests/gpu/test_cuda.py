@@ -36,6 +36,7 @@ from tests.gpu.stand_in.runtime import LEGACY_STREAM, Machine
 
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 BOTH = (False, True)
+LIBRARIES = ("cublas", "cusolver")
 inexact = pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 stacks = pytest.mark.parametrize("stack", [(), (2, 3)], ids=["one", "stack"])
 
@@ -652,29 +653,33 @@ def parameter_names(function, name):
     try:
         return list(inspect.signature(function).parameters)
     except (TypeError, ValueError):
-        _, found, rest = (function.__doc__ or "").partition("\n")[0].partition(f"{name}(")
-        words = rest.partition(")")[0].split(",")
-        return [each.partition("=")[0].split()[-1] for each in words if each] if found else None
+        rest = function.__doc__.partition(f"{name}(")[2]
+        words = (
+            each.partition("=")[0].strip(" *\\/") for each in rest.partition(")")[0].split(",")
+        )
+        return [each.split()[-1] for each in words if each]
 
 
-def test_cupy_has_everything_that_is_imitated():
+@pytest.mark.parametrize("library", [None, *LIBRARIES])
+def test_cupy_has_everything_that_is_imitated(library):
     real, fake = pytest.importorskip("cupy"), imitate_cupy(Machine())
-    for library in ("cublas", "cusolver", "cufft"):
+    libraries = {name: vars(fake.cuda).pop(name) for name in (*LIBRARIES, "cufft")}
+    if library is None:
+        pairs = [*imitated(fake, real, "cupy"), *imitated(Array, real.ndarray, "ndarray")]
+    else:
         try:
-            getattr(real.cuda, library)
-        except ImportError:
-            delattr(fake.cuda, library)
-    pairs = [*imitated(fake, real, "cupy"), *imitated(Array, real.ndarray, "ndarray")]
+            loaded = getattr(real.cuda, library)
+        except ImportError as error:
+            pytest.skip(str(error))
+        pairs = imitated(libraries[library], loaded, f"cupy.cuda.{library}")
     for path, ours, theirs in pairs:
         if isinstance(ours, int):
             assert ours == theirs, path
         elif callable(ours) and not isinstance(theirs, type):
             name = path.rpartition(".")[2]
             ours, theirs = parameter_names(ours, name), parameter_names(theirs, name)
-            if theirs is not None and ours[-1:] != ["shape"]:
-                assert ours == (theirs if path.startswith("cupy.cuda") else theirs[: len(ours)]), (
-                    path
-                )
+            # The array functions are imitated without the last options, which nothing passes.
+            assert ours == (theirs if "cuda" in path else theirs[: len(ours)]), path
 
 
 def test_simulate_runs_a_script_whose_children_use_the_cpu(tmp_path):

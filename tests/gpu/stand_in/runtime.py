@@ -213,6 +213,6 @@ def cuda_names(machine):
         Module=Module,
         UnownedMemory=UnownedMemory,
         MemoryPointer=MemoryPointer,
-        get_current_stream=lambda: current.streams.get(current.device, default_stream),
+        get_current_stream=lambda device_id=-1: current.streams.get(current.device, default_stream),
         get_cublas_handle=lambda: "cublas",
     )
