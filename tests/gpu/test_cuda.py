@@ -15,9 +15,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import minijax
 from minijax.backends.gpu import cuda as module
 from minijax.backends.gpu.cuda import Gemm, Layout, View, routines
-from minijax.core.devices import quietly
+from minijax.core.devices import forget_default, quietly
 from minijax.core.dtypes import as_dtype
 from minijax.primitives.fourier import FftType, fft_p, half_spectrum
 from minijax.primitives.linalg.factorizations import (
@@ -293,6 +294,16 @@ def test_launch_checks(cuda):
     for blocks, threads in [(0, 1), (2**31, 1), (1, 0), (1, 1025)]:
         with pytest.raises(ValueError, match=f"{blocks} blocks of {threads} threads"):
             cuda.launch(function, blocks, threads, [address, address])
+
+
+def test_the_simulated_device_is_the_default_only_inside_the_block(monkeypatch):
+    monkeypatch.delenv("MINIJAX_PLATFORM", raising=False)
+    with simulated():
+        assert minijax.default_backend() == "gpu"
+        (device,) = minijax.devices()
+    assert minijax.devices() != [device]
+    monkeypatch.undo()
+    forget_default()
 
 
 def test_counters_start_at_zero_and_nest():

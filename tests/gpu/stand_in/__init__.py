@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 from minijax.backends.gpu import cuda
+from minijax.core.devices import forget_default
 from tests.gpu.stand_in.arrays import array_names
 from tests.gpu.stand_in.libraries import cublas_names, cusolver_names, fft_names, linalg_names
 from tests.gpu.stand_in.runtime import Machine, cuda_names
@@ -55,6 +56,7 @@ def install():
     machine, cuda._cupy, cuda._connection = _device()
     counters = Counters(cuda._cupy)
     machine.counters.append(counters)
+    forget_default()
     return counters
 
 
@@ -68,3 +70,4 @@ def simulated():
     finally:
         cuda._cupy, cuda._connection = before
         _device()[0].counters.remove(counters)
+        forget_default()
