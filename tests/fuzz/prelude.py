@@ -84,7 +84,7 @@ def with_checkpoint(f, args):
 
 
 def eager(f, args):
-    with minijax.disable_jit():
+    with minijax.disable_jit(), minijax.default_device("cpu"):
         return [np.asarray(y) for y in f(*map(jnp.array, args))]
 
 
