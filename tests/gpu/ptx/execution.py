@@ -23,7 +23,7 @@ from tests.gpu.ptx.values import BOOL
 
 BATCH_THREADS = 8192  # enough to hide NumPy's overhead, and few enough for the cache
 # The instructions that a batch may run. One on many lanes counts as several, as it takes longer.
-STEP_LIMIT = 50_000_000
+STEP_LIMIT = 20_000_000
 LANES_PER_STEP = 256
 
 TABLE = Table()

@@ -156,29 +156,25 @@ def _find_conflict(touches, runs, party):
     """Two conflicting touches that are in one run and of different parties, or None."""
     order = np.argsort(runs)
     runs, party, role = runs[order], party[order], touches.role[order]
-    # A run with more than one party has neighbours that differ.
-    is_mixed = (runs[1:] == runs[:-1]) & (party[1:] != party[:-1])
-    suspects = np.intersect1d(runs[1:][is_mixed], runs[role >= ATOMIC])
-    if not len(suspects):
-        return None
-    kept = np.isin(runs, suspects)
-    order, runs, party, role = order[kept], runs[kept], party[kept], role[kept]
-    starts = runs.searchsorted(suspects)
+    starts = np.flatnonzero(np.diff(runs, prepend=-1))
 
     def extent(x, wanted):
         limits = np.iinfo(x.dtype)
         low = np.minimum.reduceat(np.where(role == wanted, x, limits.max), starts)
         return low, np.maximum.reduceat(np.where(role == wanted, x, limits.min), starts)
 
-    parties = {each: extent(party, each) for each in (READ, RELAXED_READ, ATOMIC, WRITE)}
-    is_racy = np.less(*parties[WRITE]) & np.less(*extent(touches.value[order], WRITE))
+    parties = {each: extent(party, each) for each in np.flatnonzero(np.bincount(role))}
+    is_racy = np.zeros(len(starts), bool)
+    if WRITE in parties and (has_rivals := np.less(*parties[WRITE])).any():
+        is_racy = has_rivals & np.less(*extent(touches.value[order], WRITE))
     for first, second in _CONFLICTS:
-        (low, high), (other_low, other_high) = parties[first], parties[second]
-        has_both = (low <= high) & (other_low <= other_high)
-        is_racy |= has_both & ((low != other_high) | (high != other_low))
+        if first in parties and second in parties:
+            (low, high), (other_low, other_high) = parties[first], parties[second]
+            has_both = (low <= high) & (other_low <= other_high)
+            is_racy |= has_both & ((low != other_high) | (high != other_low))
     if not is_racy.any():
         return None
-    members = runs == suspects[np.argmax(is_racy)]
+    members = runs == runs[starts[np.argmax(is_racy)]]
     return _conflicting_pair(touches, order[members], party[members])
 
 
