@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from minijax.backends.gpu.merging import merge_launches
 from minijax.backends.gpu.products import product_steps
 from minijax.backends.gpu.resident import resident_loop
 from minijax.backends.gpu.schedule import kernel_launches
@@ -28,19 +29,21 @@ def _planned(make: Expressions, steps: Sequence[Step]) -> Iterator[Step]:
                 yield from resident
             else:
                 # The host counts the steps where it can, and then never waits for the device.
-                condition = list(_planned(make, step.condition if step.trips is None else ()))
-                yield dataclasses.replace(
-                    step, condition=condition, body=list(_planned(make, step.body))
-                )
+                condition = _block(make, step.condition if step.trips is None else ())
+                yield dataclasses.replace(step, condition=condition, body=_block(make, step.body))
         elif isinstance(step, Branch):
-            yield dataclasses.replace(step, cases=[list(_planned(make, x)) for x in step.cases])
+            yield dataclasses.replace(step, cases=[_block(make, x) for x in step.cases])
         else:
             yield step
 
 
+def _block(make: Expressions, steps: Sequence[Step]) -> list[Step]:
+    return merge_launches(make, _planned(make, steps))
+
+
 def plan(program: Program) -> Program:
     """Addresses are assigned anew: all buffers of one launch are live at once."""
-    steps = list(_planned(program.make, program.steps))
+    steps = _block(program.make, program.steps)
     offsets, small, size = assign_addresses(steps, {*program.inputs, *program.outputs}, 0)
     return dataclasses.replace(program, steps=steps, offsets=offsets, small=small, arena_bytes=size)
 
