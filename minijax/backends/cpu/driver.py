@@ -11,6 +11,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from minijax.backends.cpu.entry import Status, array_data
 from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, kernel_task, kernel_work, needs_blocks
 from minijax.backends.cpu.loops import emit_nest
@@ -18,7 +20,8 @@ from minijax.backends.cpu.products import product_task
 from minijax.backends.cpu.scope import VectorScope
 from minijax.backends.llvm.builder import Module
 from minijax.backends.llvm.values import POINTER, Value
-from minijax.core.dtypes import BOOL, INT32, INT64, UINT8
+from minijax.core.abstract import ShapedArray
+from minijax.core.dtypes import BOOL, INT32, INT64, UINT8, DType
 from minijax.core.processors import thread_count
 from minijax.lowering.fusion.expressions import Buffer
 from minijax.lowering.fusion.program import (
@@ -33,6 +36,7 @@ from minijax.lowering.fusion.program import (
     Swap,
     all_steps,
 )
+from minijax.primitives.communication import Address, ForeignCall, exchange_p
 
 # The words of the descriptor; the addresses of the constants follow.
 PROGRAM, LIBRARY, CONSTANTS = range(3)
@@ -201,12 +205,33 @@ class Driver:
 
     def _library_call(self, call: LibraryCall) -> None:
         """Python clears the first argument when the call has succeeded."""
-        b = self.b
+        b, params = self.b, call.instruction.params
+        if call.instruction.opcode is exchange_p and (
+            foreign := params["group"].foreign_call(params["exchange"], call.inputs[0].aval)
+        ):
+            self._foreign_call(foreign, [*call.inputs, *call.outputs])
+            return
         self._pass(self.arguments, [*call.inputs, *call.outputs])
         b.call(self._descriptor(LIBRARY), [len(self.calls), self.arguments])
         self.calls.append(call)
         with b.when(b.load(self.arguments, INT64).differs(0), rarely=True):
             b.finish(b.constant(Status.LIBRARY_CALL_FAILED, INT64))
+
+    def _foreign_call(self, call: ForeignCall, buffers: Sequence[Buffer]) -> None:
+        """Addresses and handles differ from run to run, so they are data and not code."""
+        b = self.b
+
+        def loaded(number: np.generic, dtype: DType) -> Value:
+            constant = Buffer(ShapedArray((), number.dtype), np.array(number))
+            return b.load(self.address(constant), dtype)
+
+        arguments = [
+            self.address(buffers[x.value]) if isinstance(x, Address) else loaded(x, x.dtype)
+            for x in call.arguments
+        ]
+        status = b.call(loaded(np.uint64(call.function), POINTER), arguments, INT32)
+        with b.when(status.differs(0), rarely=True):
+            b.finish(b.constant(Status.EXCHANGE_FAILED, INT64))
 
 
 def _buffer_count(step: Step) -> int:

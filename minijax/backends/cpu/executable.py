@@ -58,6 +58,8 @@ def _library_function(calls: Sequence[LibraryCall]) -> Any:
 def _recover(status: int, arrays: Sequence[np.ndarray]) -> None:
     if status == Status.NOT_CONTIGUOUS:
         status = entry().call(*(np.require(array, requirements=["C", "A"]) for array in arrays))
+    if status == Status.EXCHANGE_FAILED:
+        raise RuntimeError("MPI reported an error in a collective of a compiled function.")
     if status == Status.LIBRARY_CALL_FAILED:
         # Only a signal can strike between the native code and the `try` that saves the error.
         raise vars(_failure).pop("error", KeyboardInterrupt())

@@ -21,6 +21,7 @@ from minijax.lowering.fusion.expressions import Buffer
 from minijax.lowering.fusion.program import Branch, Copy, LibraryCall, Loop, Program, Step, Swap
 from minijax.lowering.hlo.reference import call_on_host
 from minijax.lowering.passes.complex_numbers import with_complex_types
+from minijax.primitives.communication import exchange_p
 from minijax.primitives.fourier import fft_p
 from minijax.primitives.linalg.factorizations import (
     cholesky_p,
@@ -100,6 +101,10 @@ class _Actions:
             index, cases = self._reader(step.inputs[0]), list(map(self.block, step.cases))
             return lambda frame: cases[index(frame)](frame)
         assert isinstance(step, LibraryCall)
+        if step.instruction.opcode is exchange_p:
+            group, exchange = (step.instruction.params[name] for name in ("group", "exchange"))
+            aval, slots = step.inputs[0].aval, self.slots_of(*step.inputs, *step.outputs)
+            return lambda frame: group.on_gpu(exchange, aval, *(frame[n] for n in slots))
         return self._routine(step) or self._on_host(step)
 
     def _reader(self, buffer: Buffer) -> Callable[[Frame], int]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from minijax.lowering.hlo.graph import Computation, Rule, rewrite
 from minijax.lowering.passes.algebra import simplify_algebra
+from minijax.lowering.passes.combined_sums import combine_sums
 from minijax.lowering.passes.common_subexpressions import merge_equal
 from minijax.lowering.passes.complex_numbers import split_complex
 from minijax.lowering.passes.constant_folding import fold_constants
@@ -36,4 +37,4 @@ def optimize(computation: Computation, device_rules: Sequence[Rule] = ()) -> Com
     computation = split_complex(remove_dead_code(computation))
     computation = rewrite(computation, *device_rules, *LOCAL_RULES)
     computation = remove_dead_code(hoist_invariants(computation))
-    return contract(computation)
+    return contract(combine_sums(computation))

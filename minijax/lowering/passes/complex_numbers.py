@@ -31,13 +31,14 @@ from minijax.lowering.hlo.graph import (
 )
 from minijax.lowering.hlo.reference import run_on_host
 from minijax.primitives.broadcasting import reduce_sum_p
+from minijax.primitives.communication import exchange_p
 from minijax.primitives.elementwise import add, complex_, imag, neg, real, select_p, sub
 from minijax.primitives.indexing import scatter_p
 from minijax.primitives.movement import concatenate_p, empty_p
 from minijax.primitives.reductions import cumsum_p
 
 Parts = tuple[Instruction, ...]  # one for a real value, two for a complex one
-PART_BY_PART = {*MOVEMENT, add, sub, neg, select_p, scatter_p, reduce_sum_p, cumsum_p}
+PART_BY_PART = {*MOVEMENT, add, sub, neg, select_p, scatter_p, reduce_sum_p, cumsum_p, exchange_p}
 
 
 def _part_types(aval: ShapedArray) -> list[ShapedArray]:
@@ -138,7 +139,7 @@ def _split(builder: GraphBuilder, old: Instruction, operands: Sequence[Any]) -> 
     if len(flat) == len(operands) and all(aval.kind != "c" for aval in avals):
         same = builder.insert(Instruction(opcode, flat, params, old.aval, old.source))
         return _regroup(builder.results_of(same), avals) if opcode.multiple_results else (same,)
-    if opcode.library:
+    if opcode.library and opcode not in PART_BY_PART:
         results = _library_call(builder, old, operands)
         return results if opcode.multiple_results else results[0]
     if opcode is real or opcode is imag:

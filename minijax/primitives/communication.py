@@ -1,0 +1,73 @@
+"""The one operation between processes. `lax`'s collectives decompose to it across such an axis.
+
+It is an effect, so every process runs the same exchanges in the same order. It has no derivative
+and no batching rule: those belong to the collectives, and are applied before this appears.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from minijax.core.abstract import ShapedArray
+from minijax.core.trace import Primitive
+
+
+class Kind(enum.Enum):
+    SUM = enum.auto()  # of the operands of all processes
+    GATHER = enum.auto()  # the operands of all processes, along a new first axis
+    SCATTER_SUM = enum.auto()  # the sum of the rows that have this process's number
+    ALL_TO_ALL = enum.auto()  # row j comes from process j, where it had this process's number
+    PERMUTE = enum.auto()  # the operand of the process that `pairs` names as this one's source
+
+
+class Exchange(NamedTuple):
+    kind: Kind
+    pairs: tuple[tuple[int, int], ...] = ()  # of source and target; each process is one of each
+
+
+class Address(enum.Enum):
+    """Stands for an argument of a `ForeignCall` that is known only at run time."""
+
+    OPERAND = 0
+    RESULT = 1
+
+
+class ForeignCall(NamedTuple):
+    """A C function that returns 0 on success. Integers are passed in the width of their dtype."""
+
+    function: int
+    arguments: Sequence[Address | np.integer]
+
+
+class Group(Protocol):
+    """The processes along one axis of a mesh, and the ways to run an exchange between them."""
+
+    size: int
+
+    def on_host(self, exchange: Exchange, x: np.ndarray) -> np.ndarray: ...
+
+    def foreign_call(self, exchange: Exchange, x: ShapedArray) -> ForeignCall | None:
+        """For compiled code on the CPU, which otherwise calls `on_host`."""
+
+    def on_gpu(self, exchange: Exchange, x: ShapedArray, operand: int, result: int) -> None:
+        """Queue it, between these addresses on the device."""
+
+
+def _shape(x: ShapedArray, *, group: Group, exchange: Exchange) -> ShapedArray:
+    kind = exchange.kind
+    if kind in (Kind.SCATTER_SUM, Kind.ALL_TO_ALL) and x.shape[:1] != (group.size,):
+        raise TypeError(f"{kind.name.lower()} needs a row for each of {group.size} processes: {x}.")
+    if kind is Kind.GATHER:
+        return x.update((group.size, *x.shape))
+    return x.update(x.shape[1:]) if kind is Kind.SCATTER_SUM else x
+
+
+def _numpy(x: np.ndarray, *, group: Group, exchange: Exchange) -> Any:
+    return group.on_host(exchange, x)
+
+
+exchange_p = Primitive("exchange", shape=_shape, numpy=_numpy, effectful=True, library=True)
