@@ -133,6 +133,13 @@ def test_only_atomics_may_finish_the_last_word():
             on_five_bytes(body)
 
 
+def test_a_swap_may_carry_uninitialised_neighbours_along():
+    store, swap = "st.shared.b8 [%rd2], 0;", "atom.shared.cas.b32 %r3, [%rd2], 0x7B7B7B00, 1;"
+    assert (run(f"{store} {swap} ld.shared.b8 %r3, [%rd2]; st.b32 [%rd1], %r3;") == 1).all()
+    faults("uninitialised", swap)
+    faults("uninitialised", f"{store} {swap} ld.shared.b8 %r3, [%rd2+1];")
+
+
 @pytest.mark.parametrize(
     "arguments", [[], [np.uint64(0)] * 2, [np.uint32(0)], [0], [np.zeros(1, np.uint64)]]
 )

@@ -38,9 +38,10 @@ def _vector(text, count):
     return items
 
 
-def _require_initialised(region, index, width, threads):
+def _require_initialised(region, index, width, threads, in_part=False):
+    """A swap of the word around a byte needs it only `in_part`, and initialises none of it."""
     written = region.initialised.view(UNSIGNED[min(width, 8)]).reshape(-1, max(width // 8, 1))
-    missing = ~written[index]
+    missing = written[index] == 0 if in_part else ~written[index]
     if np.count_nonzero(missing):
         thread = threads[np.argmax(missing.any(axis=-1))]
         raise Fault(f"{describe(thread)} reads uninitialised bytes of {region.name}")
@@ -177,7 +178,7 @@ def _atomic(form, visibility, space, name, type_name):
         if region.space == "local" or (visibility == "cta" and region.space == "global"):
             raise Fault(f"it is not atomic for all threads that can reach {region.name}")
         if region.initialised is not None:
-            _require_initialised(region, index, dtype.itemsize, threads)
+            _require_initialised(region, index, dtype.itemsize, threads, in_part=name == "cas")
         items = region.bytes.view(dtype)
         operands = [x if x.ndim else np.full(len(threads), x) for x in (index, *values)]
         if name == "cas":
