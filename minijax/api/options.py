@@ -45,9 +45,10 @@ debug_infs = _Option("debug_infs", "Raise FloatingPointError where a result hold
 log_compiles = _Option("log_compiles", "Log each compilation, and what made it necessary.")
 numpy_dtype_promotion = _Option("numpy_dtype_promotion", "'strict' refuses to mix dtypes.")
 numpy_rank_promotion = _Option("numpy_rank_promotion", "'allow', 'warn' or 'raise' on mixed ranks.")
-default_device = _Option("default_device", "Where new arrays go. There is one device.")
+default_device = _Option("default_device", "Where new arrays go, and work on uncommitted ones.")
 default_matmul_precision = _Option(
-    "default_matmul_precision", "Changes nothing: products always have their dtype's precision."
+    "default_matmul_precision",
+    "The `precision` of products that name none. Below 'highest', a GPU uses TF32.",
 )
 enable_checks = _Option("enable_checks", "Changes nothing: types are always checked.")
 check_tracer_leaks = _Option(

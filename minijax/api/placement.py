@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from minijax.core.array import Array, as_array
+from minijax.core.array import Array, ConcreteArray, as_array
 from minijax.core.devices import Device, devices
 from minijax.core.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Sharding
 from minijax.core.source import entry_point, function_name, located, transformed
 from minijax.core.trace import Axis
 from minijax.core.tree import broadcast_prefix, flatten, tree_map
-from minijax.transforms.flattening import Flattened, as_arrays, flatten_arrays, present
+from minijax.primitives.transfer import placed, put
+from minijax.transforms.flattening import Flattened, as_arrays, present
 from minijax.transforms.vmap import batch_flat
 
 
 def default_backend() -> str:
-    """The platform on which arrays are made."""
+    """The platform of `devices()`, "gpu" or "cpu". `default_device` does not change it."""
     return devices()[0].platform
 
 
@@ -54,14 +55,13 @@ def process_count(backend: str | None = None) -> int:
 
 def block_until_ready(x: Any) -> Any:
     """Wait for every array in a pytree, and return the pytree."""
-    for leaf in flatten(x)[0]:
-        if isinstance(leaf, Array):
-            leaf.block_until_ready()
+    for device in {leaf.device for leaf in flatten(x)[0] if isinstance(leaf, ConcreteArray)}:
+        device.wait()
     return x
 
 
 def effects_barrier() -> None:
-    """Wait for pending callbacks. They have all run by the time a compiled call returns."""
+    """Wait for pending callbacks. On every device, they have run when a compiled call returns."""
 
 
 def _for_each_leaf(prefix: Any, tree: Any, what: str) -> list[Any]:
@@ -83,16 +83,27 @@ def device_put(
 ) -> Any:
     """A pytree's leaves as arrays on `device`: a device, a sharding, or a pytree of them.
 
-    NumPy arrays are copied. `src`, `donate` and `may_alias` only allow shortcuts in a transfer.
+    Naming a device commits the result to it. Without one an `Array` stays where it is, and other
+    values go to the default device. NumPy arrays are copied. `src`, `donate` and `may_alias` only
+    allow shortcuts in a transfer.
     """
-    arrays, structure = flatten_arrays(x, "device_put: x")
-    for array, place in zip(arrays, _for_each_leaf(device, x, "device_put: device")):
-        if isinstance(place, Sharding):
-            place.shard_shape(array.shape)
-        elif not (place is None or isinstance(place, Device)):
-            raise ValueError(f"device_put: expected a Device or a Sharding, got {place!r}.")
-    # New array objects, so that donating or deleting one leaves the argument alive.
-    return structure.unflatten(array.__copy__() for array in arrays)
+    leaves, structure = flatten(x)
+    borrowed = as_arrays(
+        leaves,
+        lambda: [f"device_put: x{path}" for path in structure.leaf_paths()],
+        functools.partial(as_array, copy=False),
+    )
+
+    def put_leaf(leaf: Any, array: Array, target: Any) -> Array:
+        if isinstance(target, Sharding):
+            target.shard_shape(array.shape)
+        if array is not leaf:
+            return put(leaf, target)
+        # A new array object, so that donating or deleting it leaves the argument alive.
+        return array.__copy__() if target is None else placed(array.__copy__(), target)
+
+    targets = _for_each_leaf(device, x, "device_put: device")
+    return structure.unflatten(map(put_leaf, leaves, borrowed, targets))
 
 
 @entry_point
@@ -100,7 +111,7 @@ def device_get(x: Any) -> Any:
     """A pytree with NumPy arrays in place of its arrays. Keys and other leaves stay as they are."""
 
     def fetch(leaf: Any) -> Any:
-        if isinstance(leaf, Array) and leaf.aval.kind != "k" and leaf.known_value() is not None:
+        if isinstance(leaf, ConcreteArray) and leaf.aval.kind != "k":
             return np.asarray(leaf)
         return leaf
 

@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import platform
 from importlib.metadata import version
 
 from minijax.backends.cpu.target import target
 from minijax.backends.llvm.binding import llvm
-from minijax.core.devices import devices
+from minijax.core.devices import CPU, default_place, device_of
 from minijax.core.processors import thread_count
 from minijax.release import JAX_API_VERSION, VERSION
+
+
+def _gpu() -> str:
+    try:
+        return device_of("gpu").device_kind
+    except RuntimeError as error:
+        return f"none. {error}"
+
+
+def _devices() -> str:
+    """The default comes first."""
+    try:
+        found = [default_place().device, CPU]
+    except RuntimeError as error:
+        return f"the default platform does not work. {error}"
+    with contextlib.suppress(RuntimeError):
+        found.append(device_of("gpu"))
+    return ", ".join(map(str, dict.fromkeys(found)))
 
 
 def run() -> None:
@@ -23,7 +42,8 @@ def run() -> None:
         "llvm": ".".join(map(str, llvm().llvm_version_info)),
         "target": f"{processor.name} ({processor.triple}), {8 * target().vector_bytes}-bit vectors",
         "threads": thread_count(),
-        "devices": ", ".join(map(str, devices())),
+        "devices": _devices(),
+        "gpu": _gpu(),
         "cache": usage if cache.folder else "off",
     }
     for name, fact in facts.items():

@@ -14,7 +14,7 @@ import numpy as np
 
 from minijax.core import dtypes
 from minijax.core.abstract import Shape, ShapedArray
-from minijax.core.devices import HOST, Device, Place, quietly
+from minijax.core.devices import HOST, Device, Place, default_place, quietly
 from minijax.core.dtypes import DType
 from minijax.core.errors import TracerBoolConversionError, TracerIntegerConversionError
 
@@ -59,6 +59,10 @@ class Array(ArrayMethods):
     def known_value(self) -> np.ndarray | None:
         """The contents, or None if they are not known while tracing."""
         raise NotImplementedError
+
+    def value_at_hand(self) -> np.ndarray | None:
+        """`known_value` for a mere shortcut: None for an array that is on a GPU or committed."""
+        return None
 
     def require_value(self, use: str, error: type[Exception] | None = None) -> np.ndarray:
         """The contents, or an error which says that `use` needs them and why they are unknown."""
@@ -134,6 +138,11 @@ class ConcreteArray(Array):
     def moved(self, place: Place) -> ConcreteArray:
         return ConcreteArray(self.aval, self.buffer_on(place.device), place)
 
+    def duplicate(self) -> ConcreteArray:
+        """The same contents in the same place, in memory of their own."""
+        buffer = self.device.duplicate(self.live_buffer(), self.aval)
+        return ConcreteArray(self.aval, buffer, self.place)
+
     def live_buffer(self) -> Any:
         if self.is_deleted():
             raise RuntimeError(
@@ -144,6 +153,9 @@ class ConcreteArray(Array):
 
     def known_value(self) -> np.ndarray:
         return self.place.device.to_host(self.live_buffer(), self.aval)
+
+    def value_at_hand(self) -> np.ndarray | None:
+        return self.live_buffer() if self.place is HOST else None
 
     def require_value(self, use: str, error: type[Exception] | None = None) -> np.ndarray:
         return self.known_value()
@@ -171,7 +183,7 @@ class ConcreteArray(Array):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ConcreteArray, (self.aval, self.known_value())
+        return unpickled, (self.aval, self.known_value())
 
     def __format__(self, specification: str) -> str:
         if not specification and (self.aval.shape or self.aval.kind == "k"):
@@ -195,6 +207,11 @@ class ConcreteArray(Array):
         text = "Array(" + np.array2string(value, prefix="Array(", suffix=",", separator=", ") + ","
         width = len(text.rpartition("\n")[2]) + len(suffix) + 1
         return text + (" " if width <= np.get_printoptions()["linewidth"] else "\n      ") + suffix
+
+
+def unpickled(aval: ShapedArray, value: np.ndarray) -> ConcreteArray:
+    """A pickle names no device, so that it loads on any machine. Pickles hold this name."""
+    return ConcreteArray(aval, value).moved(default_place())
 
 
 def from_numpy(value: np.ndarray, weak_type: bool = False) -> ConcreteArray:

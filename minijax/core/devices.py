@@ -58,6 +58,9 @@ class Place:
     def __init__(self, device: Device, committed: bool) -> None:
         self.device, self.committed = device, committed
 
+    def __repr__(self) -> str:
+        return str(self.device) if self.committed else f"uncommitted({self.device})"
+
 
 class Device:
     """The host's processor, and the base of other devices. Its buffers are NumPy arrays that

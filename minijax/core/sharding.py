@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from minijax.core.devices import Device, devices
+from minijax.core.source import located
 
 
 def as_axis_names(names: Any) -> tuple[Hashable, ...]:
@@ -90,7 +91,7 @@ class _Grid(_ComparedByKey):
         if math.prod(self.axis_sizes) != 1:
             raise ValueError(
                 f"A mesh of shape {self.axis_sizes} needs {math.prod(self.axis_sizes)} devices, "
-                "but minijax has one, which uses all cores. Size the mesh by jax.device_count()."
+                "but a platform has one. Size the mesh by jax.device_count()."
             )
 
     @property
@@ -248,6 +249,20 @@ class NamedSharding(Sharding):
 
     def __repr__(self) -> str:
         return f"NamedSharding(mesh={self.mesh}, spec={self.spec})"
+
+
+def named_device(target: Any) -> Device | None:
+    """The device that a `device=` argument names. None and a mesh without devices name none."""
+    if target is None or isinstance(target, Device):
+        return target
+    if not isinstance(target, Sharding):
+        raise ValueError(
+            located(f"Expected a Device or a Sharding, got {target!r}. See jax.devices(platform).")
+        )
+    if isinstance(target, NamedSharding) and not isinstance(target.mesh, Mesh):
+        return None
+    (device,) = target.addressable_devices
+    return device
 
 
 def unsharded(ndim: int) -> NamedSharding:

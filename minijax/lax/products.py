@@ -1,6 +1,7 @@
 """Matrix products.
 
-Every product is computed at the full precision of its dtype, so `precision` is only checked.
+A product has the full precision of its dtype, unless `precision` or else the setting
+`jax_default_matmul_precision` names a lower one. A GPU then multiplies float32 as TF32.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import Any
 
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, as_array
-from minijax.core.config import override
+from minijax.core.config import override, state
 from minijax.core.dtypes import DTypeLike
 from minijax.lax.shapes import integers
 from minijax.primitives import contraction
@@ -60,11 +61,12 @@ _AxisPair = tuple[Sequence[int], Sequence[int]]
 DotDimensionNumbers = tuple[_AxisPair, _AxisPair]
 
 
-def check_precision(precision: PrecisionLike) -> None:
-    """Raise ValueError unless this is a precision, its name, or a pair of those."""
-    if precision is not None:
-        for each in precision if isinstance(precision, tuple | list) else [precision]:
-            Precision(each)
+def allows_tf32(precision: PrecisionLike) -> bool:
+    """Whether less than float32 was asked for: by a precision, its name, or one for each side."""
+    if precision is None and (precision := state.settings.default_matmul_precision) is None:
+        return False
+    sides = precision if isinstance(precision, tuple | list) else [precision]
+    return Precision.HIGHEST not in set(map(Precision, sides))
 
 
 def in_preferred_type(
@@ -93,10 +95,10 @@ def dot_general(
 
     The result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
     """
-    check_precision(precision)
+    tf32 = allows_tf32(precision)
     contracted, batch = ([integers(axes) for axes in pair] for pair in dimension_numbers)
     return in_preferred_type(
-        lambda x, y: contraction.dot_general(x, y, contracted, batch),
+        lambda x, y: contraction.dot_general(x, y, contracted, batch, tf32),
         as_array(lhs),
         as_array(rhs),
         preferred_element_type,

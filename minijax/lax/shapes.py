@@ -1,6 +1,6 @@
 """Making arrays of a given shape, and rearranging the elements of arrays.
 
-There is one device, so an `out_sharding` or a `sharding` has nothing to decide.
+A `sharding` names a device for the result. No array is split, so `out_sharding` changes nothing.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from minijax.lax.representation import convert_element_type
 from minijax.primitives import broadcasting, movement
 from minijax.primitives.broadcasting import broadcast_to, check_axes, check_same_dtype, without
 from minijax.primitives.elementwise import convert
+from minijax.primitives.transfer import committed_device, placed
 
 __all__ = [
     "broadcast", "broadcast_in_dim", "broadcast_like", "broadcast_shapes", "broadcast_to_rank",
@@ -45,7 +46,7 @@ def full(
     value = as_array(fill_value) if dtype is None else convert_element_type(fill_value, dtype)
     if value.ndim:
         raise TypeError(f"full: the fill value must be a scalar, not {value.aval}.")
-    return broadcast_to(value, _as_shape(shape))
+    return broadcast_to(placed(value, sharding), _as_shape(shape))
 
 
 def full_like(
@@ -56,8 +57,8 @@ def full_like(
     sharding: Any = None,
 ) -> Array:
     """Like `full`, with the shape and dtype of `x` unless others are given."""
-    like = abstract_value(x)
-    value = full((), fill_value, like.dtype if dtype is None else dtype)
+    like, sharding = abstract_value(x), sharding or committed_device(x)
+    value = full((), fill_value, like.dtype if dtype is None else dtype, sharding=sharding)
     value = convert(value, value.dtype, like.weak_type and dtype is None)
     return broadcast_to(value, like.shape if shape is None else _as_shape(shape))
 

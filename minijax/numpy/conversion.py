@@ -2,8 +2,9 @@
 
     array([1, x, 2.5])   =>   stack of three scalars, in the dtype that they promote to
 
-A NumPy source is copied, since its owner may write to it later; only `from_dlpack` shares memory.
-There is one device, so `device` and `out_sharding` can only name where an array already is.
+A NumPy source is copied, since its owner may write to it later; `sharing.py` is for shared memory.
+A new array is on the default device unless `device` commits it to another. No array is split, so
+`out_sharding` changes nothing.
 """
 
 from __future__ import annotations
@@ -20,8 +21,12 @@ from minijax.core.array import Array, ArrayLike, ConcreteArray, as_array, from_n
 from minijax.core.devices import quietly
 from minijax.core.dtypes import DType, DTypeLike
 from minijax.numpy.promotion import operand
+from minijax.numpy.sharing import from_gpu_array, is_foreign_gpu_array
 from minijax.primitives import movement
 from minijax.primitives.elementwise import convert
+from minijax.primitives.transfer import placed, put, stays_on_host
+
+_ON_HOST = frozenset({np.ndarray, list, tuple, *dtypes.PYTHON_KINDS})
 
 
 def _cast(x: Array, dtype: DType) -> Array:
@@ -32,9 +37,7 @@ def _cast(x: Array, dtype: DType) -> Array:
 
 
 def _copied(x: Array) -> Array:
-    if isinstance(x, ConcreteArray):
-        return ConcreteArray(x.aval, x.device.duplicate(x.live_buffer(), x.aval), x.place)
-    return x
+    return x.duplicate() if isinstance(x, ConcreteArray) else x
 
 
 def _unwrapped(value: Any) -> Any:
@@ -45,6 +48,8 @@ def _unwrapped(value: Any) -> Any:
         return value
     if hasattr(value, "__jax_array__"):
         return value.__jax_array__()
+    if is_foreign_gpu_array(value):
+        return from_gpu_array(value, copy=True)
     if isinstance(value, range) or hasattr(value, "__array__"):
         return np.asarray(value)
     if value is None:
@@ -83,28 +88,40 @@ def _from_nested(items: list[Any] | tuple[Any, ...], dtype: DType | None) -> Arr
         dtypes.kind(dtype)
     if not holds_array:
         return from_numpy(quietly(np.array, items, dtype))
-    rows = [_converted(item, dtype) for item in items]
+    rows = [unplaced(item, dtype) for item in items]
     if len(shapes := {row.shape for row in rows}) > 1:
         raise TypeError(f"array: the items of a list must have one shape, got {sorted(shapes)}.")
     return movement.stack(rows)
 
 
-def _converted(value: Any, dtype: DType | None) -> Array:
+def unplaced(value: Any, dtype: DType | None = None, copy: bool = True) -> Array:
+    """`asarray` for an argument, which stays on the host until an operation needs it elsewhere."""
     if isinstance(value, list | tuple):
         return _from_nested(value, dtype)
     value = _unwrapped(value)
     if dtype is None:
-        return as_array(value)
+        return as_array(value, copy=copy)
     if isinstance(value, Array):
         return _cast(value, dtype)
     if isinstance(value, np.ndarray) and value.dtype.kind in "SU":
         raise TypeError(f"array: strings of {value.dtype} cannot be converted to {dtype}.")
-    return from_numpy(quietly(np.array, value, dtype))
+    return from_numpy(quietly(np.array, value, dtype, copy=copy or None))
 
 
 def _check_order(name: str, order: str | None) -> None:
     if order not in (None, "K"):
         raise NotImplementedError(f"{name}: arrays have no memory order, so order must be 'K'.")
+
+
+def _new_array(value: Any, dtype: DType | None, copy: bool | None, device: Any) -> Array:
+    if type(value) not in _ON_HOST and not isinstance(value, Array) and is_foreign_gpu_array(value):
+        return placed(from_gpu_array(value, copy, dtype), device)
+    result = unplaced(value, dtype, copy=stays_on_host(device))
+    if result is not value:
+        return placed(result, device)
+    if not copy:
+        return result if device is None else placed(result, device)
+    return placed(_copied(result), device)
 
 
 def array(
@@ -119,9 +136,8 @@ def array(
 ) -> Array:
     """An array from an array, a number, a buffer, or nested lists and tuples of these."""
     _check_order("array", order)
-    result = _converted(object, None if dtype is None else dtypes.requested(dtype, "array"))
-    if copy and result is object:
-        result = _copied(result)
+    dtype = None if dtype is None else dtypes.requested(dtype, "array")
+    result = _new_array(object, dtype, copy or None, device)
     if ndmin > result.aval.ndim:
         return movement.reshape(result, (1,) * (ndmin - result.ndim) + result.shape)
     return result
@@ -136,21 +152,21 @@ def asarray(
     device: Any = None,
     out_sharding: Any = None,
 ) -> Array:
-    """Like `array`, but an `Array` of the right dtype is returned as it is."""
-    if dtype is None and order is None and not copy and isinstance(a, Array):
+    """Like `array`, but an `Array` or a GPU library's array of the right dtype is not copied."""
+    if dtype is None and order is None and device is None and not copy and isinstance(a, Array):
         return a
-    return array(
-        a, None if dtype is None else dtypes.requested(dtype, "asarray"), bool(copy), order
-    )
+    _check_order("asarray", order)
+    dtype = None if dtype is None else dtypes.requested(dtype, "asarray")
+    return _new_array(a, dtype, copy, device)
 
 
 def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: Any = None) -> Array:
     """`x` in another dtype. Floats that do not fit an integer dtype saturate."""
     target = dtypes.requested(float if dtype is None else dtype, "astype")
     if isinstance(x, np.ndarray) and x.dtype == target:
-        return as_array(x)
+        return put(x, device)
     result = _cast(operand("astype", x), target)
-    return _copied(result) if copy and result is x else result
+    return _new_array(x, None, copy, device) if result is x else placed(result, device)
 
 
 def copy(a: ArrayLike, order: str | None = None) -> Array:
@@ -160,41 +176,29 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
 
 def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
     """A vector of the bytes in `buffer`, read as `dtype`."""
-    return as_array(np.frombuffer(buffer, dtypes.as_dtype(dtype), count, offset))
+    return put(np.frombuffer(buffer, dtypes.as_dtype(dtype), count, offset))
 
 
 def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: str) -> Array:
     """A vector of the numbers in a text, which `sep` separates."""
-    return as_array(np.fromstring(string, dtypes.as_dtype(dtype), count, sep=sep))
+    return put(np.fromstring(string, dtypes.as_dtype(dtype), count, sep=sep))
 
 
 def fromiter(*args: Any, **kwargs: Any) -> Array:
     """A vector of an iterator's items, as `numpy.fromiter`. Under `jit` it is read only once."""
-    return as_array(np.fromiter(*args, **kwargs))
+    return put(np.fromiter(*args, **kwargs))
 
 
 def fromfile(*args: Any, **kwargs: Any) -> Array:
     """A vector from a file, as `numpy.fromfile`. Under `jit` it is read only once."""
-    return as_array(np.fromfile(*args, **kwargs))
-
-
-def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
-    """An array over the memory of another library's array, which must not change afterwards."""
-    if isinstance(x, Array):
-        return asarray(x, copy=copy)
-    if not hasattr(x, "__dlpack__"):
-        raise TypeError(f"from_dlpack: {type(x).__name__} has no __dlpack__ method.")
-    shared = np.from_dlpack(x)
-    if copy is False and dtypes.canonicalize(shared.dtype) != shared.dtype:
-        raise ValueError(f"from_dlpack: {shared.dtype} needs jax_enable_x64, or else a copy.")
-    return as_array(shared, copy=bool(copy))
+    return put(np.fromfile(*args, **kwargs))
 
 
 def shape(a: Any) -> Shape:
     """The size of each axis."""
     if hasattr(a, "shape"):
         return a.shape
-    return () if type(a) in dtypes.PYTHON_KINDS else asarray(a).shape
+    return () if type(a) in dtypes.PYTHON_KINDS else unplaced(a).shape
 
 
 def ndim(a: Any) -> int:
@@ -227,7 +231,7 @@ def iscomplexobj(x: Any) -> bool:
     """Whether the dtype is complex, whatever the values are."""
     if x is None or type(x) in dtypes.PYTHON_KINDS:
         return type(x) is complex
-    return dtypes.issubdtype((x if hasattr(x, "dtype") else asarray(x)).dtype, np.complexfloating)
+    return dtypes.issubdtype((x if hasattr(x, "dtype") else unplaced(x)).dtype, np.complexfloating)
 
 
 def isrealobj(x: Any) -> bool:

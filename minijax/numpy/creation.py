@@ -1,6 +1,7 @@
 """New arrays: constants, ranges and grids. They are broadcasts and iotas, so they fuse.
 
-Arrays from existing values are in `conversion.py`, whose names this module also exports.
+Arrays from existing values are in `conversion.py`, whose names this module also exports. `device`
+commits the result, and a function such as `zeros_like` follows an array that is committed.
 """
 
 from __future__ import annotations
@@ -14,14 +15,13 @@ import numpy as np
 
 from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray, canonical_axis
-from minijax.core.array import Array, ArrayLike, concrete, from_numpy
+from minijax.core.array import Array, ArrayLike, concrete, from_numpy, scalar
 from minijax.core.dtypes import DType, DTypeLike
 from minijax.numpy.conversion import (
     array,
     asarray,
     astype,
     copy,
-    from_dlpack,
     frombuffer,
     fromfile,
     fromiter,
@@ -33,13 +33,16 @@ from minijax.numpy.conversion import (
     ndim,
     shape,
     size,
+    unplaced,
 )
 from minijax.numpy.promotion import operand
 from minijax.numpy.shapes import broadcast_arrays, broadcast_to, static_integers
+from minijax.numpy.sharing import from_dlpack
 from minijax.primitives import broadcasting, movement
 from minijax.primitives.elementwise import add, convert, div, eq, floor, mul, select, sign, sub
 from minijax.primitives.movement import iota
 from minijax.primitives.transcendental import log, pow_
+from minijax.primitives.transfer import committed_device, placed
 from minijax.transforms.vmap import vmap
 
 __all__ = [
@@ -71,33 +74,42 @@ def _type_like(name: str, a: Any, dtype: DTypeLike, shape: Any) -> ShapedArray:
     return aval if shape is None else aval.update(static_integers(name, shape))
 
 
-def _filled(name: str, aval: ShapedArray, value: Any) -> Array:
+def _constant(aval: ShapedArray, value: Any, device: Any) -> Array:
+    """The scalar is placed first, so that the array is made only on the device that keeps it."""
+    if aval.kind == "0":
+        return broadcasting.zeros(aval)
+    number = placed(scalar(value, aval.dtype, aval.weak_type), device)
+    return broadcasting.broadcast_to(number, aval.shape)
+
+
+def _filled(name: str, aval: ShapedArray, value: Any, device: Any) -> Array:
     if type(value) is int and aval.kind in dtypes.NUMBER and abs(value) >= 2**31:
-        return broadcasting.full(aval, value)  # too large for the default integer
+        return _constant(aval, value, device)  # too large for the default integer
     if type(value) in dtypes.PYTHON_KINDS and aval.kind in dtypes.INEXACT:
-        return broadcasting.full(aval, value)
-    return broadcast_to(convert(operand(name, value), aval.dtype, aval.weak_type), aval.shape)
+        return _constant(aval, value, device)
+    value = placed(operand(name, value), device)
+    return broadcast_to(convert(value, aval.dtype, aval.weak_type), aval.shape)
 
 
 def zeros(
     shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: Any = None
 ) -> Array:
     """An array of zeros."""
-    return broadcasting.zeros(_new_type("zeros", shape, dtype))
+    return _constant(_new_type("zeros", shape, dtype), 0, device)
 
 
 def ones(
     shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: Any = None
 ) -> Array:
     """An array of ones."""
-    return broadcasting.full(_new_type("ones", shape, dtype), 1)
+    return _constant(_new_type("ones", shape, dtype), 1, device)
 
 
 def empty(
     shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: Any = None
 ) -> Array:
     """An array of zeros: nothing here is left uninitialised."""
-    return broadcasting.zeros(_new_type("empty", shape, dtype))
+    return _constant(_new_type("empty", shape, dtype), 0, device)
 
 
 def full(
@@ -110,8 +122,8 @@ def full(
 ) -> Array:
     """`fill_value` broadcast to `shape`."""
     if dtype is None:
-        return broadcast_to(operand("full", fill_value), shape)
-    return _filled("full", _new_type("full", shape, dtype), fill_value)
+        return broadcast_to(placed(operand("full", fill_value), device), shape)
+    return _filled("full", _new_type("full", shape, dtype), fill_value, device)
 
 
 def zeros_like(
@@ -123,7 +135,7 @@ def zeros_like(
     out_sharding: Any = None,
 ) -> Array:
     """Zeros with the shape and dtype of `a`, unless others are given."""
-    return broadcasting.zeros(_type_like("zeros_like", a, dtype, shape))
+    return _constant(_type_like("zeros_like", a, dtype, shape), 0, device or committed_device(a))
 
 
 def ones_like(
@@ -135,14 +147,15 @@ def ones_like(
     out_sharding: Any = None,
 ) -> Array:
     """Ones with the shape and dtype of `a`, unless others are given."""
-    return broadcasting.full(_type_like("ones_like", a, dtype, shape), 1)
+    return _constant(_type_like("ones_like", a, dtype, shape), 1, device or committed_device(a))
 
 
 def empty_like(
     prototype: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None
 ) -> Array:
     """The same as `zeros_like`."""
-    return broadcasting.zeros(_type_like("empty_like", prototype, dtype, shape))
+    aval = _type_like("empty_like", prototype, dtype, shape)
+    return _constant(aval, 0, device or committed_device(prototype))
 
 
 def full_like(
@@ -155,7 +168,8 @@ def full_like(
     out_sharding: Any = None,
 ) -> Array:
     """`fill_value` with the shape and dtype of `a`, unless others are given."""
-    return _filled("full_like", _type_like("full_like", a, dtype, shape), fill_value)
+    aval = _type_like("full_like", a, dtype, shape)
+    return _filled("full_like", aval, fill_value, device or committed_device(a))
 
 
 def _counting(dtype: DType, count: int) -> Array:
@@ -195,12 +209,12 @@ def arange(
     else:
         count = max(0, math.ceil((limit - first) / stride))
     if (first, stride) == (0, 1):
-        return _counting(dtype, count)
+        return placed(_counting(dtype, count), device)
     # 16-bit floats cannot count far. Integers wrap, so a negative step suits unsigned ones too.
     wide = dtypes.FLOAT32 if dtypes.is_half(dtype) else dtype
     offset, scale = (from_numpy(np.array(each).astype(wide)) for each in (first, stride))
     steps = _counting(wide, count)
-    return convert(add(offset, steps if stride == 1 else mul(scale, steps)), dtype)
+    return placed(convert(add(offset, steps if stride == 1 else mul(scale, steps)), dtype), device)
 
 
 def _count(name: str, number: Any) -> int:
@@ -218,7 +232,7 @@ def _ends(name: str, start: Any, stop: Any, dtype: DTypeLike) -> tuple[Array, Ar
     wide = dtypes.FLOAT32 if dtypes.is_half(dtype) else dtypes.to_inexact(dtype)
     first, last = broadcast_arrays(
         *(
-            asarray(x if type(x) in dtypes.PYTHON_KINDS else operand(name, x), wide)
+            unplaced(x if type(x) in dtypes.PYTHON_KINDS else operand(name, x), wide)
             for x in (start, stop)
         )
     )
@@ -256,8 +270,8 @@ def linspace(
         values = add(mul(low, sub(1, fraction)), mul(high, fraction))
     if dtypes.kind(dtype) in dtypes.INTEGER:
         values = floor(values)
-    result = movement.move_axis(convert(values, dtype), 0, axis)
-    return result if step is None else (result, step)
+    result = placed(movement.move_axis(convert(values, dtype), 0, axis), device)
+    return result if step is None else (result, placed(step, device))
 
 
 def logspace(
@@ -271,7 +285,7 @@ def logspace(
 ) -> Array:
     """`base` to the powers `linspace(start, stop, num)`."""
     first, last, dtype = _ends("logspace", start, stop, dtype)
-    first, last, base = broadcast_arrays(first, last, asarray(base, first.dtype))
+    first, last, base = broadcast_arrays(first, last, unplaced(base, first.dtype))
     exponents = linspace(first, last, num, endpoint)
     powers = pow_(broadcasting.broadcast_to(base, exponents.shape), exponents)
     return movement.move_axis(convert(powers, dtype), 0, canonical_axis(axis, powers.ndim))
@@ -310,7 +324,8 @@ def eye(
     N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike = None, *, device: Any = None
 ) -> Array:
     """An N by M matrix with ones on the diagonal `k` places above the main one."""
-    return convert(compare_to_diagonal("eye", eq, N, M, k), dtype_or_default("eye", dtype))
+    is_one = compare_to_diagonal("eye", eq, N, M, k)
+    return placed(convert(is_one, dtype_or_default("eye", dtype)), device)
 
 
 def identity(n: int, dtype: DTypeLike = None) -> Array:
@@ -322,7 +337,7 @@ def meshgrid(
     *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> list[Array]:
     """Each vector spread over the grid of all; with "xy" the first two axes are exchanged."""
-    vectors = [operand("meshgrid", x) for x in xi]
+    vectors = [placed(operand("meshgrid", x)) for x in xi]
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}.")
     if any(x.ndim != 1 for x in vectors):

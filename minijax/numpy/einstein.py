@@ -18,6 +18,7 @@ from minijax.core import dtypes
 from minijax.core.abstract import Shape
 from minijax.core.array import Array
 from minijax.core.dtypes import DType, DTypeLike
+from minijax.lax.products import PrecisionLike, allows_tf32
 from minijax.numpy.promotion import operand, promote_dtypes
 from minijax.primitives.broadcasting import reduce_sum, without
 from minijax.primitives.contraction import dot_general
@@ -168,7 +169,7 @@ def einsum(
     *operands: Any,
     out: None = None,
     optimize: Any = "auto",
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
     _dot_general: Product | None = None,
     out_sharding: Any = None,
@@ -190,11 +191,11 @@ def einsum(
     if isinstance(optimize, list):
         optimize = tuple(tuple(step) for step in optimize if step != "einsum_path")
 
-    def custom(x: Array, y: Array, *axes: Any) -> Array:
-        assert _dot_general
-        return _dot_general(x, y, axes, precision, preferred_element_type=x.dtype)
+    def product(x: Array, y: Array, contracted: Any, batch: Any) -> Array:
+        if _dot_general is None:
+            return dot_general(x, y, contracted, batch, allows_tf32(precision))
+        return _dot_general(x, y, (contracted, batch), precision, preferred_element_type=x.dtype)
 
-    product = custom if _dot_general else dot_general
     pending = [_without_repeats(x, term, sizes) for x, term in zip(arrays, terms)]
     for step in _ordered(subscripts, shapes, optimize):
         result, *chosen = [pending[position] for position in sorted(step)]

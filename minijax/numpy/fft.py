@@ -24,6 +24,7 @@ from minijax.primitives.broadcasting import without
 from minijax.primitives.elementwise import conj, convert, div, mul
 from minijax.primitives.fourier import FftType, half_spectrum
 from minijax.primitives.movement import concatenate, inverse_order, pad, slice_axis, transpose
+from minijax.primitives.transfer import placed
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift",
@@ -183,13 +184,14 @@ def _frequencies(name: str, cycles: np.ndarray, n: int, d: ArrayLike, dtype: DTy
 def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike = None, device: Any = None) -> Array:
     """The frequency of each element of `fft`, for `n` samples that are `d` apart."""
     n = operator.index(n)
-    return _frequencies("fftfreq", np.fft.ifftshift(np.arange(n) - n // 2), n, d, dtype)
+    cycles = np.fft.ifftshift(np.arange(n) - n // 2)
+    return placed(_frequencies("fftfreq", cycles, n, d, dtype), device)
 
 
 def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike = None, device: Any = None) -> Array:
     """The frequency of each element of `rfft`, for `n` samples that are `d` apart."""
     n = operator.index(n)
-    return _frequencies("rfftfreq", np.arange(n // 2 + 1), n, d, dtype)
+    return placed(_frequencies("rfftfreq", np.arange(n // 2 + 1), n, d, dtype), device)
 
 
 def _swap_halves(x: Array, axes: int | Integers, odd_to_front: bool) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy import save, savez
 
 from minijax.core import dtypes
-from minijax.core.array import ArrayLike, as_array
+from minijax.core.array import ArrayLike
+from minijax.primitives.transfer import put
 
 __all__ = ["array_repr", "array_str", "load", "save", "savez"]
 
@@ -19,9 +20,9 @@ def load(file: Any, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(loaded, np.ndarray):
         return loaded
     if loaded.dtype == "V2":  # the format has no name for bfloat16
-        return as_array(loaded.view(dtypes.bfloat16()))
+        return put(loaded.view(dtypes.bfloat16()))
     try:
-        return as_array(loaded)
+        return put(loaded)
     except TypeError:  # text, records or objects
         return loaded
 

@@ -22,15 +22,16 @@ from minijax.core import dtypes
 from minijax.core.abstract import Shape, ShapedArray
 from minijax.core.array import Array, ConcreteArray, as_array, scalar
 from minijax.core.config import state
-from minijax.core.devices import HOST, default_place
+from minijax.core.devices import CPU, HOST, default_place
 from minijax.core.errors import NonConcreteBooleanIndexError, TracerIntegerConversionError
 from minijax.core.trace import EAGER
-from minijax.numpy.creation import asarray
+from minijax.numpy.conversion import unplaced
 from minijax.primitives import broadcasting
 from minijax.primitives.broadcasting import broadcast_to
 from minijax.primitives.elementwise import add, convert, lt, select
 from minijax.primitives.indexing import gather, in_range
 from minijax.primitives.movement import reshape, reverse, slice_, transpose
+from minijax.primitives.transfer import beside
 
 FILL_BY_DEFAULT = "fill by default"  # the user did not ask for it, so `checked` still objects
 MODES = {
@@ -88,7 +89,7 @@ def widened(positions: Array, size: int) -> Array:
 
 def wrapped(positions: Array, size: int) -> Array:
     """Integer positions in which the negative ones count from the end."""
-    known = positions.known_value()
+    known = positions.value_at_hand()
     if positions.aval.kind == "u" or (known is not None and known.min(initial=0) >= 0):
         return positions
     positions = widened(positions, size)
@@ -100,19 +101,19 @@ def _term(item: Any) -> Any:
     if type(item) in _BASIC:
         return item
     if isinstance(item, list | tuple):
-        item = asarray(item)
+        item = unplaced(item)
         item = item if item.size else convert(item, dtypes.INT32)
     elif not isinstance(item, Array | np.ndarray | np.generic | bool | float):
         if hasattr(item, "__index__") and not hasattr(item, "__len__"):
             return operator.index(item)
         if not (hasattr(item, "__jax_array__") or hasattr(item, "__array__")):
             raise TypeError(f"An array cannot be indexed by {item!r:.80}, a {type(item).__name__}.")
-    item = asarray(item)
+    item = unplaced(item)
     if item.aval.kind == "b":
         return item.require_value("A boolean index", NonConcreteBooleanIndexError)
     if item.aval.kind not in dtypes.INTEGER:
         raise TypeError(f"Indexer must have integer or boolean type, got {item.aval}.")
-    if not item.aval.ndim and (known := item.known_value()) is not None:
+    if not item.aval.ndim and (known := item.value_at_hand()) is not None:
         return int(known)
     return item
 
@@ -232,7 +233,7 @@ def _sliced(x: Array, spans: list[range]) -> Array:
 def _fill(aval: ShapedArray, value: Any) -> Array:
     """What an out-of-range read gives: by default NaN, True, or the integer furthest from zero."""
     if value is not None:
-        fill = asarray(value, aval.dtype)
+        fill = unplaced(value, aval.dtype)
         if fill.ndim:
             raise ValueError(f"fill_value must be a scalar, got {fill.aval}.")
         return convert(fill, aval.dtype, aval.weak_type)
@@ -267,7 +268,7 @@ def _gathered(x: Array, selection: Selection, mode: str | None, fill_value: Any)
 def read(x: Array, selection: Selection, mode: str | None = None, fill_value: Any = None) -> Array:
     """The selected elements of `x`."""
     if 0 in selection.rest or 0 in selection.batch:
-        return broadcasting.zeros(x.aval.update(selection.shape))
+        return beside(broadcasting.zeros(x.aval.update(selection.shape)), x)
     spans = [pick for pick in selection.picks if isinstance(pick, range)]
     if len(spans) == x.aval.ndim:
         result = _sliced(x, spans)
@@ -285,7 +286,10 @@ _view_type = functools.lru_cache(maxsize=1024)(ShapedArray)
 
 
 def is_eager_on_host(x: Array) -> TypeGuard[ConcreteArray]:
-    return type(x) is ConcreteArray and state.trace is EAGER and x.place is HOST is default_place()
+    """Whether an operation on `x` and uncommitted arrays would run now, on the CPU."""
+    if type(x) is not ConcreteArray or state.trace is not EAGER:
+        return False
+    return x.place is HOST is default_place() or x.place is CPU.fixed
 
 
 def _host_term(item: Any) -> Any:
@@ -310,5 +314,5 @@ def get_item(x: Array, index: Any) -> Array:
             pass  # the general path clamps the index, or explains the error
         else:
             aval = x.aval
-            return ConcreteArray(_view_type(view.shape, aval.dtype, aval.weak_type), view)
+            return ConcreteArray(_view_type(view.shape, aval.dtype, aval.weak_type), view, x.place)
     return read(x, resolve(x.aval, index))

@@ -36,6 +36,7 @@ from minijax.primitives.elementwise import (
     select,
 )
 from minijax.primitives.expectations import checked_at_result
+from minijax.primitives.transfer import beside
 
 __all__ = [
     "allclose",
@@ -154,7 +155,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array:
     """Whether two arrays have the same shape and the same elements."""
     x, y = asarray(a1), asarray(a2)
     if x.shape != y.shape:
-        return scalar(False, dtypes.BOOL)
+        return beside(scalar(False, dtypes.BOOL), x, y)
     same = equal(x, y)
     return reductions.all(or_(same, and_(isnan(x), isnan(y))) if equal_nan else same)
 
@@ -163,7 +164,7 @@ def array_equiv(a1: Any, a2: Any) -> Array:
     """Whether two arrays broadcast together and then have the same elements."""
     x, y = asarray(a1), asarray(a2)
     if any(m != n and 1 not in (m, n) for m, n in zip(x.shape[::-1], y.shape[::-1])):
-        return scalar(False, dtypes.BOOL)
+        return beside(scalar(False, dtypes.BOOL), x, y)
     return reductions.all(equal(x, y))
 
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from minijax.core.array import Array, ArrayLike
-from minijax.core.devices import Device
+from minijax.core.array import Array, ArrayLike, ConcreteArray
+from minijax.core.devices import CPU, Device
 from minijax.core.dtypes import DTypeLike
 from minijax.core.sharding import SingleDeviceSharding
 from minijax.numpy import (
@@ -28,6 +28,7 @@ from minijax.numpy import (
     reinterpretation,
     selection,
     shapes,
+    sharing,
     sorting,
     triangles,
     updates,
@@ -57,8 +58,9 @@ class ArrayMethods(ArrayOperators):
 
     __getitem__ = indexing.get_item
     __array_namespace__ = array_api.array_namespace
-    __dlpack__ = array_api.to_dlpack
-    __dlpack_device__ = array_api.dlpack_device
+    __dlpack__ = sharing.to_dlpack
+    __dlpack_device__ = sharing.dlpack_device
+    __cuda_array_interface__ = property(sharing.cuda_array_interface)
 
     all = reductions.all
     any = reductions.any
@@ -185,10 +187,14 @@ class ArrayMethods(ArrayOperators):
         """The bytes of the elements, in row-major ("C") or column-major ("F") order."""
         return _host_value(self, "tobytes()").tobytes("F" if order == "F" else "C")
 
-    # Placement. There is one device, and its work is done when a call returns.
+    # Placement. An array is whole on one device.
 
     is_fully_addressable = is_fully_replicated = True
-    committed = False
+
+    @property
+    def committed(self: Any) -> bool:
+        """Whether the array, or one that it comes from, was put on its device by name."""
+        return isinstance(self, ConcreteArray) and self.place.committed
 
     @property
     def sharding(self: Any) -> SingleDeviceSharding:
@@ -208,33 +214,33 @@ class ArrayMethods(ArrayOperators):
 
     def devices(self: Any) -> set[Device]:
         """The devices that hold the array."""
-        self.require_value("devices()")
-        return {self.device}
+        return {sharing.require_array(self, "devices()").device}
 
     def platform(self: Any) -> str:
         """The name of the platform that holds the array."""
         return self.device.platform
 
     def to_device(self: Any, device: Any, *, stream: Any = None) -> Array:
-        """The array on `device`."""
+        """The array, committed to `device`."""
         return creation.asarray(self, device=device)
 
     def is_ready(self: Any) -> bool:
-        """Whether the contents have been computed."""
-        self.require_value("is_ready()")
+        """True, once the contents have been computed: on a GPU this waits for them."""
+        sharing.require_array(self, "is_ready()").block_until_ready()
         return True
 
     def copy_to_host_async(self: Any) -> None:
-        """Start a copy to the host, for later use by NumPy. The CPU has nothing to copy."""
-        self.require_value("copy_to_host_async()")
+        """A hint that NumPy will want the contents. They are copied only when it does."""
+        sharing.require_array(self, "copy_to_host_async()")
 
     def on_device_size_in_bytes(self: Any) -> int:
         """The bytes that the elements take."""
         return self.nbytes
 
     def unsafe_buffer_pointer(self: Any) -> int:
-        """The address of the first element."""
-        return self.require_value("unsafe_buffer_pointer()").ctypes.data
+        """The address of the first element, in the memory of its device."""
+        x = sharing.require_array(self, "unsafe_buffer_pointer()")
+        return x.buffer.ctypes.data if x.device is CPU else x.buffer.address
 
 
 def install() -> None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, concrete
-from minijax.numpy.creation import asarray, linspace
+from minijax.numpy.conversion import unplaced
+from minijax.numpy.creation import linspace
 from minijax.numpy.indexing import get_item
 from minijax.numpy.promotion import operand
 from minijax.numpy.shapes import broadcast_to, expand_dims
@@ -31,10 +32,10 @@ def _pairs(name: str, value: Any, ndim: int) -> list[Pair]:
     """A value for all borders, a pair for all axes, or a pair for each axis, as the last."""
     if not isinstance(value, list | tuple) and not np.ndim(value):
         return [(value, value)] * ndim
-    table = asarray(value)
+    table = unplaced(value)
     if table.ndim > 2 or any(n not in (1, m) for n, m in zip(table.shape[::-1], (2, ndim))):
         raise ValueError(f"pad: {name} of shape {table.shape} does not fit ({ndim}, 2).")
-    if (known := table.known_value()) is not None and table.aval.kind in dtypes.INTEGER:
+    if table.aval.kind in dtypes.INTEGER and (known := table.known_value()) is not None:
         return list(map(tuple, np.broadcast_to(known, (ndim, 2)).tolist()))
     table = broadcast_to(table, (ndim, 2))
     return [(get_item(table, (axis, 0)), get_item(table, (axis, 1))) for axis in range(ndim)]
@@ -148,7 +149,7 @@ _MODES: dict[str, tuple[Any, str | None, Any]] = {
 def _pad_constant(x: Array, widths: list[Pair], values: Any) -> Array:
     def fill(value: Any) -> Array:
         is_exact = type(value) in (int, float) and x.aval.kind in dtypes.INEXACT
-        return convert(asarray(value, x.dtype if is_exact else None), x.dtype, x.weak_type)
+        return convert(unplaced(value, x.dtype if is_exact else None), x.dtype, x.weak_type)
 
     if not isinstance(values, list | tuple) and not np.ndim(values):
         value = 0 if type(values) is int and not values else fill(values)  # keys take no other

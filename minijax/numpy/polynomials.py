@@ -14,6 +14,7 @@ from minijax.numpy.conversion import asarray
 from minijax.numpy.creation import arange, eye, ones, zeros
 from minijax.numpy.joining import concatenate, stack
 from minijax.numpy.mathematical import sqrt
+from minijax.numpy.products import precise_product
 from minijax.numpy.promotion import operand, promote_dtypes
 from minijax.numpy.selection import where
 from minijax.numpy.shapes import broadcast_shapes, broadcast_to, roll
@@ -96,7 +97,7 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
     if trim_leading_zeros:
         factors = [_trimmed("polymul", p) for p in factors]
     left, right = (p if p.size else zeros(1, p.dtype) for p in factors)
-    return convolve(left, right)
+    return convolve(left, right, precision="highest")
 
 
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
@@ -206,7 +207,8 @@ def polyfit(
         return coefficients, residuals, rank, singular, asarray(rcond)
     if not cov:
         return coefficients
-    covariance = (_package.linalg.inv(design.T @ design) / (scale.T * scale))[..., None]
+    gram = precise_product(design.T, design)
+    covariance = (_package.linalg.inv(gram) / (scale.T * scale))[..., None]
     if cov != "unscaled":
         if len(points) <= terms:
             raise ValueError(

@@ -1,11 +1,11 @@
 """Products of vectors, matrices and tensors. Most are one `dot_general`.
 
-Products always use the full precision of their dtype, so `precision` has nothing to choose, and on
-one device neither has `out_sharding`.
+`precision` is as in `lax/products.py`. No array is split, so `out_sharding` changes nothing.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -14,6 +14,7 @@ from typing import Any
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike
 from minijax.core.dtypes import DTypeLike
+from minijax.lax.products import PrecisionLike, allows_tf32
 from minijax.numpy.einstein import einsum, einsum_path, factors, in_dtype
 from minijax.numpy.promotion import promote_dtypes, promote_shapes
 from minijax.primitives.bitwise import and_
@@ -64,15 +65,17 @@ def _check_ranks(name: str, a: Array, b: Array, left: int, right: int) -> None:
         )
 
 
-def _stacked_product(name: str, a: Array, b: Array, rows: bool, columns: bool) -> Array:
+def _stacked_product(
+    name: str, a: Array, b: Array, rows: bool, columns: bool, precision: PrecisionLike = None
+) -> Array:
     """Contract stacks of vectors, or of matrices where `a` has `rows` or `b` has `columns`.
 
     A stack axis that only one side really has is a free axis of that side, so nothing is broadcast.
     """
-    stacks = a.shape[: -1 - rows], b.shape[: -1 - columns]
+    stacks, tf32 = (a.shape[: -1 - rows], b.shape[: -1 - columns]), allows_tf32(precision)
     if stacks[0] == stacks[1]:
         shared = range(len(stacks[0]))
-        return dot_general(a, b, ((a.ndim - 1,), (len(shared),)), (shared, shared))
+        return dot_general(a, b, ((a.ndim - 1,), (len(shared),)), (shared, shared), tf32)
     rank = max(map(len, stacks))
     sizes = [dict(enumerate(stack, rank - len(stack))) for stack in stacks]
     for axis in sorted(sizes[0].keys() & sizes[1].keys()):
@@ -87,7 +90,7 @@ def _stacked_product(name: str, a: Array, b: Array, rows: bool, columns: bool) -
     left, right = map(list, sizes)
     both = [axis for axis in left if axis in right]
     batch = map(left.index, both), map(right.index, both)
-    result = dot_general(a, b, ((a.ndim - 1,), (len(right),)), batch)
+    result = dot_general(a, b, ((a.ndim - 1,), (len(right),)), batch, tf32)
     places = [
         *both,
         *(axis for axis in left if axis not in both),
@@ -102,7 +105,7 @@ def matmul(
     a: ArrayLike,
     b: ArrayLike,
     *,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
     out_sharding: Any = None,
 ) -> Array:
@@ -112,45 +115,60 @@ def matmul(
     summed = max(y.aval.ndim - 2, 0)
     _check_sizes("matmul", x, y, -1, summed)
     if not summed:
-        return in_dtype(dot_general(x, y, ((x.aval.ndim - 1,), (0,))), dtype)
-    return in_dtype(_stacked_product("matmul", x, y, x.ndim > 1, True), dtype)
+        contracted = (x.aval.ndim - 1,), (0,)
+        return in_dtype(dot_general(x, y, contracted, tf32=allows_tf32(precision)), dtype)
+    return in_dtype(_stacked_product("matmul", x, y, x.ndim > 1, True, precision), dtype)
 
 
-def _contract(name: str, a: Array, b: Array, axis: int) -> Array:
+def precise_product(*chain: Array) -> Array:
+    """`a @ b @ ...` for linear algebra, which keeps full precision whatever the default is."""
+    return functools.reduce(functools.partial(matmul, precision="highest"), chain)
+
+
+def _contract(name: str, a: Array, b: Array, axis: int, precision: PrecisionLike) -> Array:
     """Contract the last axis of `a` with an axis of `b`. A scalar multiplies."""
     if not (a.ndim and b.ndim):
         return (and_ if a.aval.kind == "b" else mul)(a, b)
     _check_sizes(name, a, b, -1, axis)
-    return dot_general(a, b, ((a.ndim - 1,), (axis,)))
+    return dot_general(a, b, ((a.ndim - 1,), (axis,)), tf32=allows_tf32(precision))
 
 
 def dot(
     a: ArrayLike,
     b: ArrayLike,
     *,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
     out_sharding: Any = None,
 ) -> Array:
     """Contract the last axis of `a` with the last but one (or the only) axis of `b`."""
     (x, y), dtype = factors("dot", (a, b), preferred_element_type)
-    return in_dtype(_contract("dot", x, y, max(y.ndim - 2, 0)), dtype)
+    return in_dtype(_contract("dot", x, y, max(y.ndim - 2, 0), precision), dtype)
 
 
 def inner(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike = None,
 ) -> Array:
     """Contract the last axes of both operands."""
     (x, y), dtype = factors("inner", (a, b), preferred_element_type)
-    return in_dtype(_contract("inner", x, y, y.ndim - 1), dtype)
+    return in_dtype(_contract("inner", x, y, y.ndim - 1, precision), dtype)
 
 
 def vdot(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike = None,
 ) -> Array:
     """The sum of `conj(a) * b` over all elements, with both flattened."""
     (x, y), dtype = factors("vdot", (a, b), preferred_element_type)
-    return in_dtype(_contract("vdot", reshape(conj(x), [x.size]), reshape(y, [y.size]), 0), dtype)
+    x, y = reshape(conj(x), [x.size]), reshape(y, [y.size])
+    return in_dtype(_contract("vdot", x, y, 0, precision), dtype)
 
 
 def vecdot(
@@ -159,14 +177,14 @@ def vecdot(
     /,
     *,
     axis: int = -1,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
 ) -> Array:
     """The sum of `conj(x1) * x2` along `axis`. The other axes broadcast."""
     arrays, dtype = factors("vecdot", (x1, x2), preferred_element_type)
     x, y = (move_axis(each, canonical_axis(axis, each.ndim), -1) for each in arrays)
     _check_sizes("vecdot", x, y, -1, -1, ValueError)
-    return in_dtype(_stacked_product("vecdot", conj(x), y, False, False), dtype)
+    return in_dtype(_stacked_product("vecdot", conj(x), y, False, False, precision), dtype)
 
 
 def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -202,7 +220,7 @@ def tensordot(
     b: ArrayLike,
     axes: int | Sequence[int] | Sequence[Sequence[int]] = 2,
     *,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
     out_sharding: Any = None,
 ) -> Array:
@@ -211,7 +229,7 @@ def tensordot(
     paired = _paired_axes(x, y, axes)
     for left, right in zip(*paired):
         _check_sizes("tensordot", x, y, left, right)
-    return in_dtype(dot_general(x, y, paired), dtype)
+    return in_dtype(dot_general(x, y, paired, tf32=allows_tf32(precision)), dtype)
 
 
 def _interleaved_product(a: Array, b: Array) -> Array:

@@ -14,6 +14,7 @@ import numpy as np
 
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, as_array, concrete
+from minijax.numpy.conversion import unplaced
 from minijax.numpy.creation import asarray, zeros
 from minijax.numpy.indexing import get_item
 from minijax.numpy.joining import slices_at
@@ -43,6 +44,7 @@ from minijax.primitives.elementwise import convert, lt, ne, sub
 from minijax.primitives.indexing import scatter
 from minijax.primitives.movement import iota, slice_axis
 from minijax.primitives.reductions import cumsum
+from minijax.primitives.transfer import beside
 from minijax.transforms.control.cond import switch
 from minijax.transforms.vmap import vmap
 
@@ -150,7 +152,8 @@ def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) ->
     if not mask.ndim:
         raise ValueError("nonzero cannot take a 0d array. Use jnp.atleast_1d first.")
     if size is None:
-        return tuple(map(as_array, np.nonzero(concrete(mask, "nonzero without size="))))
+        found_at = np.nonzero(concrete(mask, "nonzero without size="))
+        return tuple(beside(as_array(each), mask) for each in found_at)
     flat, found = _first_true(ravel(mask), size)
     positions = (
         unravel_index(flat, mask.shape) if mask.size and mask.ndim > 1 else (flat,) * mask.ndim
@@ -158,7 +161,7 @@ def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) ->
     if fill_value is None:
         return positions
     fills = fill_value if isinstance(fill_value, tuple) else (fill_value,) * mask.ndim
-    if len(fills) != mask.ndim or any(asarray(fill).ndim for fill in fills):
+    if len(fills) != mask.ndim or any(unplaced(fill).ndim for fill in fills):
         raise ValueError(f"nonzero: fill_value must be a scalar or a tuple of {mask.ndim} scalars.")
     return tuple(where(found, each, fill) for each, fill in zip(positions, fills))
 

@@ -22,6 +22,7 @@ from minijax.numpy.selection import nonzero, where
 from minijax.numpy.shapes import moveaxis
 from minijax.numpy.sorting import argsort, lexsort, searchsorted, sort
 from minijax.primitives.broadcasting import broadcast_in_dim
+from minijax.primitives.transfer import beside
 
 __all__ = [
     "intersect1d",
@@ -61,7 +62,7 @@ def _positions(name: str, mask: Array, size: int | None) -> Array:
     """Where `mask` holds, padded to `size` with the position just past its end."""
     if size is None:
         known = concrete(mask, f"{name} without `size`")
-        return as_array(np.flatnonzero(known))
+        return beside(as_array(np.flatnonzero(known)), mask)
     if operator.index(concrete(size, f"The size of {name}")) < 0:
         raise ValueError(f"{name}: size cannot be negative, got {size}.")
     return nonzero(mask, size=size, fill_value=len(mask))[0]

@@ -12,7 +12,7 @@ import numpy as np
 from minijax.core import dtypes
 from minijax.core.abstract import Shape, canonical_axis
 from minijax.core.array import Array, ArrayLike
-from minijax.numpy.conversion import asarray
+from minijax.numpy.conversion import asarray, unplaced
 from minijax.numpy.promotion import operand
 from minijax.primitives import broadcasting, movement
 from minijax.primitives.broadcasting import Axes, without
@@ -251,10 +251,10 @@ def _shifts(shift: Any) -> list[int | Array]:
     """Each shift as a Python integer if it is known, and otherwise as a scalar."""
     if type(shift) is int:
         return [shift]
-    shifts = with_rank(asarray(shift), 1)
+    shifts = with_rank(unplaced(shift), 1)
     if shifts.ndim > 1:
         raise ValueError(f"roll: shift must be a scalar or a vector, got {shifts.aval}.")
-    if (known := shifts.known_value()) is not None:
+    if (known := shifts.value_at_hand()) is not None:
         return [int(each) for each in known]
     if shifts.aval.kind not in dtypes.INTEGER:
         shifts = convert(shifts, dtypes.default("i"))

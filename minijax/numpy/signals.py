@@ -13,6 +13,7 @@ from minijax.core import dtypes
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike, as_array, concrete
 from minijax.core.dtypes import DTypeLike
+from minijax.lax.products import PrecisionLike, allows_tf32
 from minijax.numpy.arithmetic import clip, maximum, sign
 from minijax.numpy.creation import ones
 from minijax.numpy.joining import concatenate
@@ -25,6 +26,7 @@ from minijax.primitives.broadcasting import broadcast_in_dim
 from minijax.primitives.convolution import conv
 from minijax.primitives.elementwise import convert
 from minijax.primitives.movement import pad_axis, replaced
+from minijax.primitives.transfer import put
 
 __all__ = [
     "bartlett",
@@ -44,11 +46,13 @@ __all__ = [
 ]
 
 
-def sliding_products(x: Array, kernel: Array, padding: Sequence[tuple[int, int]]) -> Array:
+def sliding_products(
+    x: Array, kernel: Array, padding: Sequence[tuple[int, int]], precision: PrecisionLike
+) -> Array:
     """`out[i] = sum(x[i + k] * kernel[k] for k)` in any number of dimensions, `x` being padded."""
     steps = (1,) * x.ndim
     images, weights = x.reshape(1, 1, *x.shape, 1), kernel.reshape(1, *kernel.shape, 1, 1)
-    result = conv(images, weights, steps, tuple(padding), steps, steps)
+    result = conv(images, weights, steps, tuple(padding), steps, steps, allows_tf32(precision))
     return result.reshape(result.shape[2:-1])
 
 
@@ -60,7 +64,9 @@ def _signals(name: str, a: ArrayLike, v: ArrayLike, dtype: DTypeLike) -> list[Ar
     return [convert(x, x.dtype if dtype is None else dtypes.requested(dtype, name)) for x in pair]
 
 
-def _convolve(name: str, x: Array, y: Array, mode: str, late: bool = False) -> Array:
+def _convolve(
+    name: str, x: Array, y: Array, mode: str, precision: PrecisionLike, late: bool = False
+) -> Array:
     """`late` says which way "same" leans when the shorter vector has no middle element."""
     longer, shorter = (x, y) if len(x) >= len(y) else (y, x)
     reach = len(shorter) - 1
@@ -68,7 +74,7 @@ def _convolve(name: str, x: Array, y: Array, mode: str, late: bool = False) -> A
     paddings = {"full": (reach, reach), "same": (reach - after, after), "valid": (0, 0)}
     if mode not in paddings:
         raise ValueError(f"{name}: mode must be 'full', 'same' or 'valid', got {mode!r}.")
-    return sliding_products(longer, shorter[::-1], [paddings[mode]])
+    return sliding_products(longer, shorter[::-1], [paddings[mode]], precision)
 
 
 def convolve(
@@ -76,12 +82,12 @@ def convolve(
     v: ArrayLike,
     mode: str = "full",
     *,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
 ) -> Array:
     """`out[n] = sum(a[n - k] * v[k] for k)`, wherever they overlap or as `mode` restricts it."""
     x, y = _signals("convolve", a, v, preferred_element_type)
-    return _convolve("convolve", x, y, mode)
+    return _convolve("convolve", x, y, mode, precision)
 
 
 def correlate(
@@ -89,12 +95,12 @@ def correlate(
     v: ArrayLike,
     mode: str = "valid",
     *,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
 ) -> Array:
     """`out[n] = sum(a[n + k] * conj(v[k]) for k)`, over the shifts that `mode` selects."""
     x, y = _signals("correlate", a, v, preferred_element_type)
-    return _convolve("correlate", x, y[::-1].conj(), mode, late=len(x) < len(y))
+    return _convolve("correlate", x, y[::-1].conj(), mode, precision, late=len(x) < len(y))
 
 
 def _part(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
@@ -276,7 +282,7 @@ def _window_length(name: str, length: int) -> int:
 
 
 def _window(table: Callable[[int], np.ndarray], length: int) -> Array:
-    return as_array(table(_window_length(table.__name__, length)))
+    return put(table(_window_length(table.__name__, length)))
 
 
 def bartlett(M: int) -> Array:

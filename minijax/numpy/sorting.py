@@ -29,6 +29,7 @@ from minijax.primitives.elementwise import (
 )
 from minijax.primitives.indexing import gather
 from minijax.primitives.movement import concatenate, iota, reshape, reverse, slice_axis
+from minijax.primitives.transfer import beside
 
 __all__ = [
     "argpartition",
@@ -97,7 +98,7 @@ def lexsort(keys: Array | np.ndarray | Sequence[ArrayLike], axis: int = -1) -> A
     if any(key.shape != shape for key in arrays):
         raise ValueError(f"lexsort: the keys differ in shape: {[key.shape for key in arrays]}.")
     if not shape:
-        return scalar(0, dtype)
+        return beside(scalar(0, dtype), *arrays)
     axis = canonical_axis(axis, len(shape))
     return sort_together((*arrays[::-1], iota(dtype, shape, axis)), axis, True, len(arrays))[-1]
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minijax.core import dtypes
-from minijax.core.array import Array, ArrayLike, as_array, concrete
+from minijax.core.array import Array, ArrayLike, concrete
 from minijax.core.dtypes import DTypeLike
 from minijax.numpy.creation import arange, compare_to_diagonal, dtype_or_default, ones
 from minijax.numpy.indexing import resolve
@@ -22,6 +22,7 @@ from minijax.numpy.updates import write
 from minijax.primitives import broadcasting, movement
 from minijax.primitives.broadcasting import broadcast_in_dim, broadcast_to, reduce_sum, without
 from minijax.primitives.elementwise import convert, eq, ge, integer_pow, le, select
+from minijax.primitives.transfer import put
 
 __all__ = [
     "diag", "diag_indices", "diag_indices_from", "diagflat", "diagonal", "fill_diagonal",
@@ -163,7 +164,7 @@ def _triangle_indices(
 ) -> tuple[Array, Array]:
     sizes = (_static(find.__name__, each) for each in (n, k, n if m is None else m))
     rows, columns = find(*sizes)
-    return as_array(rows), as_array(columns)
+    return put(rows), put(columns)
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, Array]:

@@ -20,9 +20,9 @@ from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray
 from minijax.core.array import Array, ArrayLike, ConcreteArray, scalar
 from minijax.core.config import state
-from minijax.core.devices import quietly
+from minijax.core.devices import HOST, quietly
 from minijax.numpy import arithmetic
-from minijax.numpy.creation import asarray
+from minijax.numpy.conversion import unplaced
 from minijax.numpy.indexing import (
     Selection,
     ascending,
@@ -54,6 +54,7 @@ from minijax.primitives.elementwise import (
 from minijax.primitives.indexing import COMBINERS, clamp_starts, scatter
 from minijax.primitives.movement import inverse_order, iota, reshape, reverse, transpose
 from minijax.primitives.reductions import reduce_max
+from minijax.primitives.transfer import beside
 from minijax.transforms.control.while_loop import while_loop
 from minijax.transforms.vmap import vmap
 
@@ -114,7 +115,8 @@ def write(
     if not any(start.ndim for start in starts):
         updates = reshape(updates, updates.shape[len(batch) :])  # only True can have made a batch
     unique = selection.distinct or (unique and mode != "clip")
-    return scatter(x, updates, starts, axes, combiner, unique, mode in ("clip", "fill"))
+    result = scatter(x, updates, starts, axes, combiner, unique, mode in ("clip", "fill"))
+    return result if starts else beside(result, x, updates)  # `set` of all leaves nothing of x
 
 
 def _write_complex_extreme(
@@ -132,7 +134,9 @@ def _write_complex_extreme(
 def _write_on_host(x: Array, index: Any, values: Array, combiner: str) -> Array | None:
     """The short way for eager updates of real arrays. None leaves the case to `write`."""
     settings = state.settings
-    if not (is_eager_on_host(x) and is_eager_on_host(values) and x.aval.kind in dtypes.REAL):
+    if not (is_eager_on_host(x) and type(values) is ConcreteArray and x.aval.kind in dtypes.REAL):
+        return None
+    if values.place is not HOST and values.place is not x.place:
         return None
     if settings.debug_nans or settings.debug_infs or values.aval.dtype != x.aval.dtype:
         return None
@@ -151,13 +155,13 @@ def _write_on_host(x: Array, index: Any, values: Array, combiner: str) -> Array 
             result[index] = quietly(operation.numpy, chosen, new)
     except (AttributeError, IndexError, TypeError, ValueError):
         return None
-    return ConcreteArray(x.aval, result)
+    return ConcreteArray(x.aval, result, x.place)
 
 
 def _promoted(x: Array, values: Any, combiner: str) -> list[Array]:
     """The array and the values in the dtype in which they are combined."""
     if type(values) not in dtypes.PYTHON_KINDS:
-        values = asarray(values)
+        values = unplaced(values)
         if values.aval.dtype == x.aval.dtype:
             return [x, values]
     elif type(values) is float and x.aval.kind == "f":
@@ -171,7 +175,7 @@ def _promoted(x: Array, values: Any, combiner: str) -> list[Array]:
             stacklevel=4,
         )
         # `set` computes nothing, so the other elements need not make the round trip.
-        return [x if combiner == "set" else convert(x, own), asarray(values)]
+        return [x if combiner == "set" else convert(x, own), unplaced(values)]
     return [x, promote_dtypes("at", broadcasting.zeros(ShapedArray((), own)), values)[1]]
 
 

@@ -2,6 +2,9 @@
 
 Axes are paired between the operands as *batch* or *contracted*; the rest are *free*. The result
 has the batch axes, then the free axes of the left operand, then those of the right.
+
+The parameter `tf32=True` lets a GPU round float32 operands to 10 bits of mantissa for its tensor
+cores. It is absent otherwise.
 """
 
 from __future__ import annotations
@@ -36,7 +39,9 @@ def free_axes(ndim: int, contracted: Paired, batch: Paired, side: int) -> Axes:
     return without(range(ndim), contracted[side] + batch[side])
 
 
-def _shape(x: ShapedArray, y: ShapedArray, *, contracted: Paired, batch: Paired) -> ShapedArray:
+def _shape(
+    x: ShapedArray, y: ShapedArray, *, contracted: Paired, batch: Paired, tf32: bool = False
+) -> ShapedArray:
     check_same_dtype("dot_general", (x, y))
     check_kind("dot_general", x, dtypes.NUMBER_OR_BOOL)
     for side, operand in enumerate((x, y)):
@@ -72,7 +77,9 @@ def _as_matrices(x: Shape, y: Shape, contracted: Paired, batch: Paired) -> tuple
     return *left, *right, result
 
 
-def _numpy(x: np.ndarray, y: np.ndarray, *, contracted: Paired, batch: Paired) -> np.ndarray:
+def _numpy(
+    x: np.ndarray, y: np.ndarray, *, contracted: Paired, batch: Paired, tf32: bool = False
+) -> np.ndarray:
     dtype = x.dtype
     if dtypes.is_half(dtype):
         x, y = x.astype(np.float32), y.astype(np.float32)
@@ -91,7 +98,9 @@ def bilinear_jvp(primitive: Primitive) -> Rule:
     return jvp
 
 
-def _transpose(cotangent: Array, x: Any, y: Any, *, contracted: Paired, batch: Paired) -> Any:
+def _transpose(
+    cotangent: Array, x: Any, y: Any, *, contracted: Paired, batch: Paired, tf32: bool = False
+) -> Any:
     shared = tuple(range(len(batch[0])))
     rows = free_axes(x.aval.ndim, contracted, batch, 0)
     columns = free_axes(y.aval.ndim, contracted, batch, 1)
@@ -102,10 +111,11 @@ def _transpose(cotangent: Array, x: Any, y: Any, *, contracted: Paired, batch: P
         return tuple(own for _, own in sorted(zip(contracted[1 - side], contracted[side])))
 
     if isinstance(x, Linear):
-        over = range(first_column, cotangent.ndim), columns
-        result = dot_general(cotangent, known(y, "dot_general"), over, (shared, batch[1]))
+        over, y = range(first_column, cotangent.ndim), known(y, "dot_general")
+        result = dot_general(cotangent, y, (over, columns), (shared, batch[1]), tf32)
         return [transpose(result, inverse_order(batch[0] + rows + summed_axes(0))), None]
-    result = dot_general(x, cotangent, (rows, range(len(shared), first_column)), (batch[0], shared))
+    over = range(len(shared), first_column)
+    result = dot_general(x, cotangent, (rows, over), (batch[0], shared), tf32)
     return [None, transpose(result, inverse_order(batch[1] + summed_axes(1) + columns))]
 
 
@@ -116,6 +126,7 @@ def _batch(
     *,
     contracted: Paired,
     batch: Paired,
+    tf32: bool = False,
 ) -> Array:
     x, y = operands
     summed, shared = (
@@ -123,9 +134,9 @@ def _batch(
         for pair in (contracted, batch)
     )
     if all(batched):
-        return dot_general(x, y, summed, [(0, *axes) for axes in shared])
+        return dot_general(x, y, summed, [(0, *axes) for axes in shared], tf32)
     position = len(batch[0]) if batched[0] else x.ndim - len(contracted[0])
-    return move_axis(dot_general(x, y, summed, shared), position, 0)
+    return move_axis(dot_general(x, y, summed, shared, tf32), position, 0)
 
 
 dot_p = Primitive("dot_general", shape=_shape, numpy=_numpy, transpose=_transpose, batch=_batch)
@@ -137,7 +148,9 @@ def dot_general(
     y: Array,
     contracted: Sequence[Iterable[int]],
     batch: Sequence[Iterable[int]] = ((), ()),
+    tf32: bool = False,
 ) -> Array:
-    return dot_p.bind(
-        x, y, contracted=tuple(map(tuple, contracted)), batch=tuple(map(tuple, batch))
-    )
+    contracted, batch = tuple(map(tuple, contracted)), tuple(map(tuple, batch))
+    if tf32:
+        return dot_p.bind(x, y, contracted=contracted, batch=batch, tf32=True)
+    return dot_p.bind(x, y, contracted=contracted, batch=batch)

@@ -1,7 +1,8 @@
 """Convolution, in one layout: `x[G, N, *S, C]` with `w[G, *K, C, O]` gives `[G, N, *S', O]`.
 
 G counts groups, N examples, C input features and O output features. `lax` transposes every other
-layout to this one, and the compiler folds those transposes into its packing.
+layout to this one, and the compiler folds those transposes into its packing. `tf32` is as in
+`contraction.py`.
 """
 
 from __future__ import annotations
@@ -42,6 +43,7 @@ def _shape(
     padding: Edges,
     input_dilation: Shape,
     kernel_dilation: Shape,
+    tf32: bool = False,
 ) -> ShapedArray:
     check_same_dtype("conv", (x, w))
     check_kind("conv", x, dtypes.NUMBER_OR_BOOL)
@@ -96,7 +98,8 @@ def _as_product(x: Array, w: Array, **params: Any) -> Array:
     for axis, window in enumerate(zip(w.shape[1:], params["strides"], params["kernel_dilation"])):
         x = windows(x, 2 + 2 * axis, *window)
     within_window = (*range(3, x.ndim - 1, 2), x.ndim - 1)
-    return dot_general(x, w, (within_window, range(1, w.ndim - 1)), ((0,), (0,)))
+    contracted = within_window, range(1, w.ndim - 1)
+    return dot_general(x, w, contracted, ((0,), (0,)), params.get("tf32", False))
 
 
 def _swap_with_last(x: Array, axis: int) -> Array:
@@ -114,6 +117,7 @@ def _transpose(
     padding: Edges,
     input_dilation: Shape,
     kernel_dilation: Shape,
+    tf32: bool = False,
 ) -> list[Tangent]:
     if not (cotangent.size and x.aval.size):
         return [None, None]
@@ -128,11 +132,12 @@ def _transpose(
     if isinstance(x, Linear):
         flipped = _swap_with_last(reverse(known(w, "conv"), range(1, w.ndim - 2)), -2)
         edges = tuple((kernel - 1 - low, size - out + low) for low, size, kernel, out in spans)
-        return [conv(cotangent, flipped, input_dilation, edges, strides, kernel_dilation), None]
+        result = conv(cotangent, flipped, input_dilation, edges, strides, kernel_dilation, tf32)
+        return [result, None]
     # The cotangent is the kernel of this convolution, and the examples are its features.
     edges = tuple((low, out + kernel - 1 - size - low) for low, size, kernel, out in spans)
-    kernel = move_axis(cotangent, 1, -2)
-    result = conv(_swap_with_last(x, 1), kernel, kernel_dilation, edges, input_dilation, strides)
+    x, kernel = _swap_with_last(x, 1), move_axis(cotangent, 1, -2)
+    result = conv(x, kernel, kernel_dilation, edges, input_dilation, strides, tf32)
     return [None, move_axis(result, 1, -2)]
 
 
@@ -166,6 +171,7 @@ def conv(
     padding: Edges,
     input_dilation: Shape,
     kernel_dilation: Shape,
+    tf32: bool = False,
 ) -> Array:
     return conv_p.bind(
         x,
@@ -174,4 +180,5 @@ def conv(
         padding=padding,
         input_dilation=input_dilation,
         kernel_dilation=kernel_dilation,
+        **({"tf32": True} if tf32 else {}),
     )

@@ -1,6 +1,6 @@
 """Samplers that use random bits directly: uniform floats, integers and coin flips.
 
-Every sampler accepts `out_sharding`, which changes nothing on one device.
+Every sampler accepts `out_sharding`, which changes nothing, since no array is split.
 """
 
 from __future__ import annotations

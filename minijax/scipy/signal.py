@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from minijax.core import dtypes
 from minijax.core.abstract import Shape
 from minijax.core.array import Array, ArrayLike, concrete
+from minijax.lax.products import PrecisionLike
 from minijax.numpy import fft
 from minijax.numpy.conversion import asarray
 from minijax.numpy.joining import concatenate
@@ -58,7 +58,9 @@ def _padding(kernel: Shape, mode: str, late: bool = False) -> list[tuple[int, in
     return [(size - 1, size - 1) if mode == "full" else (0, 0) for size in kernel]
 
 
-def _convolve(name: str, x: Array, y: Array, mode: str, method: str) -> Array:
+def _convolve(
+    name: str, x: Array, y: Array, mode: str, method: str, precision: PrecisionLike
+) -> Array:
     if method not in ("auto", "direct", "fft"):
         raise ValueError(f"{name}: method must be 'auto', 'direct' or 'fft', got {method!r}.")
     if method == "fft":
@@ -67,39 +69,54 @@ def _convolve(name: str, x: Array, y: Array, mode: str, method: str) -> Array:
         x, y = _larger_first(name, x, y, range(x.ndim))
     elif mode == "full" and x.size < y.size:
         x, y = y, x  # less of the work is on padding
-    return sliding_products(x, flip(y), _padding(y.shape, mode))
+    return sliding_products(x, flip(y), _padding(y.shape, mode), precision)
 
 
 def convolve(
-    in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    method: str = "auto",
+    precision: PrecisionLike = None,
 ) -> Array:
     """The convolution of two arrays of one rank: by direct sums, unless `method` is "fft"."""
-    return _convolve("convolve", *_inputs("convolve", in1, in2, mode), mode, method)
+    return _convolve("convolve", *_inputs("convolve", in1, in2, mode), mode, method, precision)
 
 
 def correlate(
-    in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    method: str = "auto",
+    precision: PrecisionLike = None,
 ) -> Array:
     """The cross-correlation: the convolution with `in2` reversed and conjugated."""
     x, y = _inputs("correlate", in1, in2, mode)
-    return _convolve("correlate", x, flip(y).conj(), mode, method)
+    return _convolve("correlate", x, flip(y).conj(), mode, method, precision)
 
 
 def _convolve2d(
-    name: str, x: Array, y: Array, mode: str, boundary: str, fillvalue: float, late: bool
+    name: str,
+    x: Array,
+    y: Array,
+    mode: str,
+    boundary: str,
+    fillvalue: float,
+    precision: PrecisionLike,
+    late: bool,
 ) -> Array:
     if x.ndim != 2:
         raise ValueError(f"{name} needs matrices, got shapes {x.shape} and {y.shape}.")
     if boundary != "fill" and boundary not in _PAD_MODES:
         raise ValueError(f"{name}: boundary must be 'fill', 'wrap' or 'symm', got {boundary!r}.")
     if mode == "valid":
-        return _convolve(name, x, y, mode, "direct")
+        return _convolve(name, x, y, mode, "direct", precision)
     padding = _padding(y.shape, mode, late)
     if boundary == "fill":
         padded = pad(x, padding, constant_values=fillvalue)
     else:
         padded = pad(x, padding, _PAD_MODES[boundary])
-    return _convolve(name, padded, y, "valid", "direct")
+    return _convolve(name, padded, y, "valid", "direct", precision)
 
 
 def convolve2d(
@@ -108,11 +125,11 @@ def convolve2d(
     mode: str = "full",
     boundary: str = "fill",
     fillvalue: float = 0,
-    precision: Any = None,
+    precision: PrecisionLike = None,
 ) -> Array:
     """The convolution of two matrices; `boundary` says how `in1` goes on past its edges."""
     x, y = _inputs("convolve2d", in1, in2, mode)
-    return _convolve2d("convolve2d", x, y, mode, boundary, fillvalue, late=False)
+    return _convolve2d("convolve2d", x, y, mode, boundary, fillvalue, precision, late=False)
 
 
 def correlate2d(
@@ -121,11 +138,13 @@ def correlate2d(
     mode: str = "full",
     boundary: str = "fill",
     fillvalue: float = 0,
-    precision: Any = None,
+    precision: PrecisionLike = None,
 ) -> Array:
     """The cross-correlation of two matrices, with the options of `convolve2d`."""
     x, y = _inputs("correlate2d", in1, in2, mode)
-    return _convolve2d("correlate2d", x, flip(y).conj(), mode, boundary, fillvalue, late=True)
+    return _convolve2d(
+        "correlate2d", x, flip(y).conj(), mode, boundary, fillvalue, precision, late=True
+    )
 
 
 def fftconvolve(

@@ -14,6 +14,7 @@ from minijax.core.array import Array, ArrayLike
 from minijax.numpy.creation import zeros
 from minijax.numpy.linalg.arguments import inexact, matrices, solve_stacks
 from minijax.numpy.linalg.decompositions import svd
+from minijax.numpy.products import precise_product
 from minijax.numpy.promotion import operand
 from minijax.numpy.selection import where
 from minijax.primitives.broadcasting import without
@@ -89,7 +90,7 @@ def _reciprocals(values: Array, kept: Array) -> Array:
 def _pinv(a: Array, rtol: Array, hermitian: bool) -> Array:
     u, s, vh = svd(a, full_matrices=False, hermitian=hermitian)
     scales = convert(_reciprocals(s, ~(s <= rtol[..., None] * s[..., :1])), a.dtype)
-    return (adjoint(vh) * per_column(scales, adjoint(vh))) @ adjoint(u)
+    return precise_product(adjoint(vh) * per_column(scales, adjoint(vh)), adjoint(u))
 
 
 @_pinv.defjvp
@@ -104,9 +105,10 @@ def _pinv_jvp(hermitian: bool, primals: Sequence[Array], tangents: Sequence[Arra
 
 
 def _pinv_tangent(a: Array, p: Array, da: Array) -> Array:
-    off_range = adjoint(da) - (adjoint(da) @ a) @ p
-    turned = (adjoint(da) @ adjoint(p)) @ p
-    return (p @ adjoint(p)) @ off_range - (p @ da) @ p + turned - (p @ a) @ turned
+    off_range = adjoint(da) - precise_product(adjoint(da), a, p)
+    turned = precise_product(adjoint(da), adjoint(p), p)
+    moved = precise_product(p, adjoint(p), off_range) - precise_product(p, da, p)
+    return moved + turned - precise_product(p, a, turned)
 
 
 def pinv(
@@ -144,11 +146,12 @@ def lstsq(
     kept = (s > 0) & (s >= convert(operand("lstsq", given), s.dtype) * s[:1])
     rank = kept.sum()
     wide = right if right.ndim == 2 else right[:, None]
-    x = adjoint(vh) @ (convert(_reciprocals(s, kept), u.dtype)[:, None] * (adjoint(u) @ wide))
+    scales = convert(_reciprocals(s, kept), u.dtype)[:, None]
+    x = precise_product(adjoint(vh), scales * precise_product(adjoint(u), wide))
     if numpy_resid and (rows <= columns or rank < columns):
         residuals = zeros(0, s.dtype)
     else:
-        misfit = wide - left @ x
+        misfit = wide - precise_product(left, x)
         residuals = (misfit * conj(misfit)).real.sum(0)
     return x if right.ndim == 2 else x[:, 0], residuals, rank, s
 

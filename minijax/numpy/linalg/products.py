@@ -24,7 +24,7 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
         return identity(x, *x.shape[-2:])
     result = base = inv(x) if n < 0 else x
     for bit in f"{abs(n):b}"[1:]:
-        result = result @ result @ base if bit == "1" else result @ result
+        result = products.precise_product(result, result, *[base] * int(bit))
     return result
 
 

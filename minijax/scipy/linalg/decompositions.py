@@ -10,6 +10,7 @@ from minijax.lax import linalg
 from minijax.numpy.linalg import eigvalsh
 from minijax.numpy.linalg.arguments import common_stack, inexact, matrices
 from minijax.numpy.mathematical import hypot, sqrt
+from minijax.numpy.products import precise_product
 from minijax.numpy.selection import where
 from minijax.primitives.elementwise import conj, convert
 from minijax.primitives.linalg.factorizations import product_of_reflectors
@@ -103,7 +104,7 @@ def qr_multiply(
     x, other = inexact("qr_multiply", a, c)
     q, *rest = qr(x, mode="economic", pivoting=pivoting)
     q = conj(q) if conjugate else q
-    return q @ other if mode == "left" else other @ q, *rest
+    return precise_product(q, other) if mode == "left" else precise_product(other, q), *rest
 
 
 def svd(
@@ -136,9 +137,11 @@ def polar(
         )
     x = matrices("polar", a)
     u, _, vh = linalg.svd(x, full_matrices=False)
-    unitary = u @ vh
+    unitary = precise_product(u, vh)
     return unitary, hermitian_part(
-        adjoint(unitary) @ x if side == "right" else x @ adjoint(unitary)
+        precise_product(adjoint(unitary), x)
+        if side == "right"
+        else precise_product(x, adjoint(unitary))
     )
 
 
@@ -244,7 +247,8 @@ def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Arra
     cos, sin = where(is_block, shift / length, 1), where(is_block, below / length, 0)
     cosines = (_padded(conj(cos) - 1, 0, 1) + 1) * (_padded(cos - 1, 1, 0) + 1)
     rotation = _banded(_padded(-sin, 0, 1), cosines, _padded(conj(sin), 0, 1))
-    return triangle(rotation @ form @ adjoint(rotation), lower=False), basis @ adjoint(rotation)
+    rotated = precise_product(rotation, form, adjoint(rotation))
+    return triangle(rotated, lower=False), precise_product(basis, adjoint(rotation))
 
 
 def hessenberg(

@@ -13,6 +13,7 @@ from minijax.numpy.creation import zeros_like
 from minijax.numpy.linalg import matrix_norm, solve
 from minijax.numpy.linalg.arguments import common_stack, inexact, matrices
 from minijax.numpy.mathematical import exp2, log2, sqrt
+from minijax.numpy.products import precise_product
 from minijax.numpy.selection import where
 from minijax.primitives.elementwise import convert, stop_gradient
 from minijax.primitives.expectations import checked_at_result
@@ -44,16 +45,16 @@ _PADE = {dtypes.FLOAT32: (7, 3.925724783138660), dtypes.FLOAT64: (13, 5.37192035
 def _pade_parts(a: Array, degree: int) -> tuple[Array, Array]:
     """The even and the odd terms of the numerator; the denominator is their difference."""
     weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
-    powers = [identity(a, *a.shape[-2:]), a @ a]
-    powers += [powers[1] @ powers[1]]
-    powers += [powers[2] @ powers[1]]
+    powers = [identity(a, *a.shape[-2:]), precise_product(a, a)]
+    powers += [precise_product(powers[1], powers[1])]
+    powers += [precise_product(powers[2], powers[1])]
 
     def in_squares(coefficients: list[float]) -> Any:
         low = sum(c * power for c, power in zip(coefficients, powers))
         high = [c * power for c, power in zip(coefficients[4:], powers[1:])]
-        return low + powers[3] @ sum(high[1:], high[0]) if high else low
+        return low + precise_product(powers[3], sum(high[1:], high[0])) if high else low
 
-    return in_squares(weights[::2]), a @ in_squares(weights[1::2])
+    return in_squares(weights[::2]), precise_product(a, in_squares(weights[1::2]))
 
 
 @checked_at_result
@@ -76,7 +77,7 @@ def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 1
 
         def where_active(x: Array) -> Array:
             chosen = where(per_matrix(active, x), x, 0)  # so that the others cannot overflow
-            return where(per_matrix(active, x), chosen @ chosen, x)
+            return where(per_matrix(active, x), precise_product(chosen, chosen), x)
 
         return cond(active.any(), where_active, lambda x: x, x)
 
@@ -135,7 +136,7 @@ def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
         return _solve_above(root, j, _shifted(root, root[..., j, j]), _column(form, j))
 
     root = _fill_columns(_diagonal_matrix(sqrt(diagonal(form)), form), column)
-    return basis @ root @ adjoint(basis)
+    return precise_product(basis, root, adjoint(basis))
 
 
 def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any:
@@ -149,11 +150,11 @@ def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any
     def column(j: Array, f: Array) -> Array:
         """Column `j` of `T F = F T`."""
         coupling = where(row_numbers(_column(form, j)) < j, _column(form, j), 0)
-        right = f @ coupling - coupling * per_matrix(f[..., j, j], coupling)
+        right = precise_product(f, coupling) - coupling * per_matrix(f[..., j, j], coupling)
         return _solve_above(f, j, _shifted(form, -values[..., j]), right)
 
     start = _diagonal_matrix(convert(func(values), form.dtype), form)
-    result = basis @ _fill_columns(start, column) @ adjoint(basis)
+    result = precise_product(basis, _fill_columns(start, column), adjoint(basis))
     if disp:
         return result
     epsilon, rows = float(dtypes.finfo(form.dtype).eps), per_row(values, form)
@@ -165,13 +166,14 @@ def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any
 
 def _sylvester(left: Array, u: Array, right: Array, v: Array, c: Array) -> Array:
     """Bartels and Stewart's method, from the Schur forms and bases of A and B."""
-    rotated = adjoint(u) @ convert(c, u.dtype) @ v
+    rotated = precise_product(adjoint(u), convert(c, u.dtype), v)
 
     def column(j: Array, y: Array) -> Array:
-        rest = _column(rotated, j) - y @ _column(right, j)
+        rest = _column(rotated, j) - precise_product(y, _column(right, j))
         return triangular_solve(_shifted(left, right[..., j, j]), rest, lower=False)
 
-    return convert(u @ _fill_columns(zeros_like(rotated), column) @ adjoint(v), c.dtype)
+    solved = _fill_columns(zeros_like(rotated), column)
+    return convert(precise_product(u, solved, adjoint(v)), c.dtype)
 
 
 @checked_at_result
@@ -193,7 +195,7 @@ def solve_sylvester(
     (left, u), (right, v) = (schur(stop_gradient(x), "complex") for x in (a, b))
     # The transposed equation, A^T Y + Y B^T = C, is B Y^T + Y^T A = C^T.
     x = custom_linear_solve(
-        lambda x: a @ x + x @ b,
+        lambda x: precise_product(a, x) + precise_product(x, b),
         c,
         lambda _, y: _sylvester(left, u, right, v, y),
         lambda _, y: transposed(_sylvester(right, v, left, u, transposed(y))),

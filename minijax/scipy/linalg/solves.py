@@ -8,6 +8,7 @@ from minijax.core.array import Array, ArrayLike
 from minijax.lax.linalg import lu_pivots_to_permutation
 from minijax.numpy import linalg
 from minijax.numpy.linalg.arguments import inexact, solve_stacks
+from minijax.numpy.products import precise_product
 from minijax.numpy.promotion import operand
 from minijax.primitives.elementwise import conj, stop_gradient
 from minijax.primitives.linalg.matrices import check_matrices, permute_rows
@@ -99,7 +100,7 @@ def _solve_definite(a: Array, b: Array, lower: bool) -> Array:
         return _through_cholesky(factor, x, lower)
 
     return custom_linear_solve(
-        lambda x: a @ x, b, substitute, lambda _, x: conj(substitute(_, conj(x)))
+        lambda x: precise_product(a, x), b, substitute, lambda _, x: conj(substitute(_, conj(x)))
     )
 
 

@@ -23,6 +23,7 @@ from minijax.primitives.broadcasting import broadcast_to
 from minijax.primitives.elementwise import conj
 from minijax.primitives.linalg.matrices import identity, per_column
 from minijax.primitives.movement import pad_axis
+from minijax.primitives.transfer import placed
 
 
 def block_diag(*arrs: ArrayLike) -> Array:
@@ -153,7 +154,7 @@ def _tabulated(name: str, n: int, element: Callable[..., Any], dtype: DTypeLike 
         raise ValueError(f"{name}: the size must not be negative, got {n}.")
     numbers = np.arange(n).astype(object)
     values = np.asarray(element(numbers[:, None], numbers[None, :]))
-    return from_numpy(quietly(values.astype, dtypes.requested(dtype, name)))
+    return placed(from_numpy(quietly(values.astype, dtypes.requested(dtype, name))))
 
 
 _choose = np.frompyfunc(math.comb, 2, 1)

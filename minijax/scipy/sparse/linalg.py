@@ -20,7 +20,7 @@ from minijax.numpy.joining import concatenate
 from minijax.numpy.linalg.arguments import inexact
 from minijax.numpy.logic import isnan
 from minijax.numpy.mathematical import hypot, sqrt
-from minijax.numpy.products import vdot
+from minijax.numpy.products import precise_product, vdot
 from minijax.numpy.promotion import operand
 from minijax.numpy.selection import where
 from minijax.primitives.elementwise import conj, convert
@@ -34,7 +34,7 @@ Operator = Callable[[Any], Any]
 
 
 def _inner(x: Any, y: Any) -> Array:
-    terms = [vdot(*pair) for pair in zip(flatten(x)[0], flatten(y)[0])]
+    terms = [vdot(*pair, precision="highest") for pair in zip(flatten(x)[0], flatten(y)[0])]
     return sum(terms[1:], terms[0])
 
 
@@ -62,7 +62,7 @@ def _operator(name: str, value: Any) -> Operator:
     shape = getattr(value, "shape", None)
     if shape is not None and (len(shape) != 2 or shape[0] != shape[1]):
         raise ValueError(f"{name}: the matrix must be square, got shape {shape}.")
-    return lambda x: value @ x
+    return lambda x: precise_product(value, x)
 
 
 def _solve(
@@ -150,11 +150,11 @@ def _minimal_residual_step(apply: Operator, r: Array, size: int, goal: Any) -> A
         w = apply(basis[k])
         before, column = _length(w), zeros(size + 1, r.dtype)
         for _pass in range(2):  # the second removes what rounding left of the first
-            overlaps = conj(basis) @ w
-            w, column = w - overlaps @ basis, column + overlaps
+            overlaps = precise_product(conj(basis), w)
+            w, column = w - precise_product(overlaps, basis), column + overlaps
         new = where(_length(w) > epsilon * before, _length(w), 0)
         basis = basis.at[k + 1].set(w * convert(_ratio(1.0, new), r.dtype))
-        column = turn @ column
+        column = precise_product(turn, column)
         pivot = convert(hypot(abs(column[k]), new), r.dtype)
         cos, sin = _ratio(column[k], pivot), _ratio(convert(new, r.dtype), pivot)
         first, second = turn[k], turn[k + 1]
@@ -167,7 +167,7 @@ def _minimal_residual_step(apply: Operator, r: Array, size: int, goal: Any) -> A
     start = 0, basis, eye(size, dtype=r.dtype), eye(size + 1, dtype=r.dtype), length
     used, basis, upper, turn, _ = while_loop(lambda s: (s[0] < size) & (s[4] > goal), step, start)
     right = where(arange(size) < used, turn[:size, 0] * convert(length, r.dtype), 0)
-    return triangular_solve(upper, right[:, None], lower=False)[:, 0] @ basis[:size]
+    return precise_product(triangular_solve(upper, right[:, None], lower=False)[:, 0], basis[:size])
 
 
 def _restarted_minimal_residual(

@@ -12,9 +12,10 @@ from minijax.composites import special, special_incomplete
 from minijax.composites.special import is_pole, lgamma
 from minijax.composites.special_series import STIRLING_FROM, bernoulli_number, stirling_remainder
 from minijax.core import dtypes
-from minijax.core.array import Array, ArrayLike, as_array, concrete
+from minijax.core.array import Array, ArrayLike, concrete
 from minijax.numpy.promotion import operand
 from minijax.primitives.expectations import checked_at_result
+from minijax.primitives.transfer import put
 from minijax.scipy.special.elementary import inexact, strong
 
 
@@ -181,4 +182,4 @@ def bernoulli(n: int) -> Array:
         float(bernoulli_number(k)) if k < finite else (0, math.inf, 0, -math.inf)[(k - 1) % 4]
         for k in range(n + 1)
     ]
-    return as_array(np.array(numbers))
+    return put(np.array(numbers))

@@ -1,0 +1,77 @@
+"""Putting arrays on devices: the one mechanism behind `device_put` and every `device=` argument.
+
+    placed(x)            outside a trace, a new array goes to the default device
+    placed(x, device)    x, committed to that device
+    beside(x, operand)   x, where an operation on `operand` would have left it
+
+Compiled code runs on one device, so under `jit` none of these does anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from minijax.core.array import Array, ConcreteArray, as_array
+from minijax.core.config import state
+from minijax.core.devices import CPU, Device, Place, common_place, default_place
+from minijax.core.sharding import named_device
+from minijax.core.trace import EAGER, Primitive
+
+
+def _evaluate(x: ConcreteArray, *, place: Place | None, source: Place | None) -> Array:
+    return x.moved(place or x.device.free)
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Array], **params: Any) -> Any:
+    (x,) = primals
+    known = {"source": x.place} if isinstance(x, ConcreteArray) else {}
+    return transfer_p.bind(x, **params), transfer_p.bind(*tangents, **params | known)
+
+
+# A cotangent returns to `source`. If that is None it stays, uncommitted, for work to draw it back.
+transfer_p: Primitive = Primitive(
+    "device_put",
+    shape=lambda x, **_: x,
+    jvp=_jvp,
+    transpose=lambda cotangent, _, *, place, source: [
+        transfer_p.bind(cotangent, place=source, source=place)
+    ],
+    batch=lambda axis, operands, _, **params: transfer_p.bind(*operands, **params),
+    decompose=lambda x, **_: x,
+)
+transfer_p.evaluate = _evaluate
+
+
+def placed(x: Array, device: Any = None) -> Array:
+    """`x` committed to a device or a sharding, or else as a new array, on the default device."""
+    if device is not None and (chosen := named_device(device)):
+        return transfer_p.bind(x, place=chosen.fixed, source=None)
+    if type(x) is ConcreteArray and state.trace is EAGER:
+        place = default_place()
+        if x.place is not place and not x.place.committed:
+            return x.moved(place)
+    return x
+
+
+def committed_device(*values: Any) -> Device | None:
+    """The device to which the arrays among these values are committed, if any is."""
+    places = [x.place for x in values if type(x) is ConcreteArray and x.place.committed]
+    return common_place(places).device if places else None
+
+
+def beside(result: Array, *operands: Any) -> Array:
+    """For a result that no primitive computed from the operands, but that should follow them."""
+    return placed(result, committed_device(*operands))
+
+
+def stays_on_host(device: Any) -> bool:
+    """Whether `placed` may keep a new array's buffer. If not, it need not be a copy of NumPy's."""
+    if state.trace is not EAGER:
+        return True
+    return (named_device(device) or default_place().device) is CPU
+
+
+def put(value: Any, device: Any = None) -> Array:
+    """`placed`, for a NumPy value or a number. It is copied once."""
+    return placed(as_array(value, copy=stays_on_host(device)), device)
