@@ -62,7 +62,7 @@ from minijax.transforms.remat import checkpoint
 from minijax.transforms.vmap import vmap
 
 if TYPE_CHECKING:  # at run time these come on first use
-    from minijax import nn, random, scipy
+    from minijax import nn, random, scipy, tuning
     from minijax.api import (
         ad_checkpoint,
         custom_batching,
@@ -84,6 +84,9 @@ if TYPE_CHECKING:  # at run time these come on first use
         typing,
         version,
     )
+    from minijax.insight.explanation import explain
+    from minijax.insight.profiling import profile
+    from minijax.tuning import tune
 
 __version_info__ = tuple(int(part) for part in __version__.split(".") if part.isdigit())
 jacobian = jacrev
@@ -132,6 +135,7 @@ __all__ = [
     "errors",
     "eval_shape",
     "experimental",
+    "explain",
     "extend",
     "flatten_util",
     "float0",
@@ -160,6 +164,7 @@ __all__ = [
     "ops",
     "process_count",
     "process_index",
+    "profile",
     "pure_callback",
     "random",
     "remat",
@@ -170,6 +175,8 @@ __all__ = [
     "test_util",
     "tree",
     "tree_util",
+    "tune",
+    "tuning",
     "typeof",
     "typing",
     "value_and_grad",
@@ -179,9 +186,19 @@ __all__ = [
 ]
 
 
+_LAZY_PACKAGES = ("nn", "random", "scipy", "tuning")
+_LAZY_FUNCTIONS = {
+    "explain": "insight.explanation",
+    "profile": "insight.profiling",
+    "tune": "tuning",
+}
+
+
 def __getattr__(name: str) -> Any:
-    if name in ("nn", "random", "scipy", *_aliases.API_MODULES):
+    if name in (*_LAZY_PACKAGES, *_aliases.API_MODULES):
         return importlib.import_module(f"{__name__}.{name}")
+    if name in _LAZY_FUNCTIONS:
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY_FUNCTIONS[name]}"), name)
     raise AttributeError(f"module 'minijax' has no attribute {name!r}")
 
 

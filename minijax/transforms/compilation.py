@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from minijax.backends.platforms import Executable, build, overwritable, rules_for
+from minijax.backends.pipeline import Executable, Pipeline
+from minijax.backends.reuse import overwritable
 from minijax.core.abstract import ShapedArray
 from minijax.core.array import Array, ConcreteArray
 from minijax.core.config import state
 from minijax.core.devices import Device, Place, common_place
 from minijax.core.jaxpr import Jaxpr, Literal, cached_on_jaxpr
 from minijax.core.locks import fork_safe_lock
+from minijax.core.source import located
 from minijax.core.staging import stage_closed
 from minijax.core.trace import (
     HigherOrderPrimitive,
@@ -21,12 +23,23 @@ from minijax.core.trace import (
     check_finite,
     require_concrete,
 )
-from minijax.lowering.fusion.program import Program
-from minijax.lowering.fusion.stages import fuse
+from minijax.lowering.hlo.graph import Computation
 from minijax.lowering.lower import lower
-from minijax.lowering.passes import optimize
+from minijax.lowering.passes.reports import PassReport
+from minijax.transforms.flattening import avals_of
 
 MOST_EAGER_LOOPS = 256
+Schedules = tuple[tuple[int, Hashable], ...]  # given by hand, with the numbers of their kernels
+
+
+def schedules_in(compiler_options: Mapping[str, Any] | None) -> Schedules:
+    """The one option that means something here. XLA's own options change no result."""
+    given = (compiler_options or {}).get("schedules", {})
+    if not isinstance(given, Mapping) or not all(isinstance(x, Hashable) for x in given.values()):
+        raise TypeError(
+            f'The option "schedules" maps kernel numbers to schedules, unlike {given!r}.'
+        )
+    return tuple(given.items())
 
 
 def match_donations(
@@ -41,40 +54,52 @@ def match_donations(
     return {position: free[key].popleft() for position, key in keys if free[key]}
 
 
-def fused_program(
-    jaxpr: Jaxpr,
-    constants: Sequence[Array] = (),
-    donations: dict[int, int] | None = None,
-    platform: str = "cpu",
-) -> Program:
-    return fuse(optimize(lower(jaxpr, constants), rules_for(platform)), donations)
+class CompiledGraph:
+    """A graph, as native code for each device that runs it. The graph is made when it is needed."""
 
-
-class CompiledJaxpr:
-    """A jaxpr whose first inputs are `constants`, as native code for each device that runs it."""
+    jaxpr: Jaxpr | None = None
 
     def __init__(
-        self, jaxpr: Jaxpr, name: str, constants: Sequence[Array] = (), donated: Sequence[bool] = ()
+        self,
+        make_graph: Callable[[], Computation],
+        name: str,
+        in_avals: Sequence[ShapedArray],
+        out_avals: Sequence[ShapedArray],
+        donated: Sequence[bool] = (),
     ) -> None:
-        # A copy, since the cache on the original may hold this object: a cycle would die late.
-        self.jaxpr, self.constants = Jaxpr(jaxpr.invars, jaxpr.outvars, jaxpr.eqns), constants
-        self.name, self.out_avals = name, jaxpr.out_avals
-        self.donations = match_donations(jaxpr.in_avals[len(constants) :], self.out_avals, donated)
-        self._executables: dict[Device, Executable] = {}
+        self.make_graph, self.name = make_graph, name
+        self.in_avals, self.out_avals = in_avals, out_avals
+        self.donations = match_donations(in_avals, out_avals, donated)
+        self._executables: dict[Hashable, Executable] = {}
 
-    def program(self, device: Device) -> Program:
-        return fused_program(self.jaxpr, self.constants, self.donations, device.platform)
+    def pipeline(
+        self, platform: str, schedules: Schedules = (), reports: list[PassReport] | None = None
+    ) -> Pipeline:
+        return Pipeline(self.make_graph(), platform, self.donations, dict(schedules), reports)
 
-    def on(self, device: Device) -> Executable:
-        if device not in self._executables:
-            self._executables[device] = build(device, self.program(device), self.out_avals)
-        return self._executables[device]
+    def on(self, device: Device, schedules: Schedules = ()) -> Executable:
+        if (key := (device, schedules)) not in self._executables:
+            pipeline = self.pipeline(device.platform, schedules)
+            self._executables[key] = pipeline.build(device, self.out_avals, self.name, self.jaxpr)
+        return self._executables[key]
 
-    def __call__(self, arrays: Sequence[Any], place: Place | None = None) -> list[Array]:
+    def check_arguments(self, arrays: Sequence[Array]) -> None:
+        """Compiled code trusts its arguments, so a caller that has not traced them must ask."""
+        require_concrete(arrays)
+        found, wanted = (
+            [x.str_short() for x in each] for each in (avals_of(arrays), self.in_avals)
+        )
+        if found != wanted:
+            listed = f"({', '.join(wanted)}), not ({', '.join(found)})"
+            raise TypeError(located(f"{self.name} takes {listed}."))
+
+    def __call__(
+        self, arrays: Sequence[Any], place: Place | None = None, schedules: Schedules = ()
+    ) -> list[Array]:
         require_concrete(arrays)
         place = place or common_place([array.place for array in arrays])
         device = place.device
-        run, buffers = self.on(device).run, [array.buffer_on(device) for array in arrays]
+        run, buffers = self.on(device, schedules).run, [array.buffer_on(device) for array in arrays]
         for position in self.donations.values():
             holder, buffers[position] = [buffers[position]], None
             arrays[position].delete()
@@ -88,9 +113,20 @@ class CompiledJaxpr:
         return results
 
 
+def compile_jaxpr(
+    jaxpr: Jaxpr, name: str, constants: Sequence[Array] = (), donated: Sequence[bool] = ()
+) -> CompiledGraph:
+    """For a jaxpr whose first inputs are `constants`."""
+    # A copy, since the cache on the original may hold the result: a cycle would die late.
+    jaxpr, avals = Jaxpr(jaxpr.invars, jaxpr.outvars, jaxpr.eqns), jaxpr.in_avals[len(constants) :]
+    compiled = CompiledGraph(lambda: lower(jaxpr, constants), name, avals, jaxpr.out_avals, donated)
+    compiled.jaxpr = jaxpr
+    return compiled
+
+
 @cached_on_jaxpr
-def _compiled(jaxpr: Jaxpr, name: str) -> CompiledJaxpr:
-    return CompiledJaxpr(jaxpr, name)
+def _compiled(jaxpr: Jaxpr, name: str) -> CompiledGraph:
+    return compile_jaxpr(jaxpr, name)
 
 
 def run_compiled(jaxpr: Jaxpr, operands: Sequence[Array], name: str) -> list[Array]:
@@ -131,7 +167,7 @@ def structure_of(jaxpr: Jaxpr) -> Hashable:
     return *parts, uses(jaxpr.outvars)
 
 
-_eager_loops: collections.OrderedDict[Hashable, CompiledJaxpr] = collections.OrderedDict()
+_eager_loops: collections.OrderedDict[Hashable, CompiledGraph] = collections.OrderedDict()
 _eager_loops_lock = fork_safe_lock()
 
 
@@ -145,7 +181,7 @@ def run_by_structure(
         compiled = _eager_loops.pop(key, None)
     if compiled is None:
         jaxpr = stage_closed(lambda *args: primitive.bind(*args, **params), avals)
-        compiled = CompiledJaxpr(jaxpr, primitive.name)
+        compiled = compile_jaxpr(jaxpr, primitive.name)
     with _eager_loops_lock:
         _eager_loops[key] = compiled
         if len(_eager_loops) > MOST_EAGER_LOOPS:

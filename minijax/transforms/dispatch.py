@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from minijax.core.abstract import ShapedArray
 from minijax.core.array import ConcreteArray, as_array
 from minijax.core.config import state
 from minijax.core.devices import CPU, Place
@@ -27,7 +28,6 @@ from minijax.core.source import generated_function
 from minijax.core.trace import EAGER
 from minijax.core.tree import CONTAINERS, Node, PyTreeDef, container_of
 from minijax.core.tree_nodes import register_pytree_node
-from minijax.transforms.compilation import CompiledJaxpr
 
 MISS = object()
 Dispatch = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -124,7 +124,8 @@ def generate_dispatch(
     in_tree: PyTreeDef,
     leaves: Sequence[Any],
     arrays: Sequence[ConcreteArray],
-    compiled: CompiledJaxpr,
+    run: Callable[..., Any],
+    out_avals: Sequence[ShapedArray],
     place: Place,
     out_tree: PyTreeDef,
 ) -> Dispatch:
@@ -147,9 +148,8 @@ def generate_dispatch(
     checks, code.lines = code.lines, []
 
     results = []
-    run = code.constant(compiled.on(place.device).run)
-    outputs = code.unpack(f"{run}({', '.join(buffers)})", len(compiled.out_avals))
-    for output, aval in zip(outputs, compiled.out_avals):
+    outputs = code.unpack(f"{code.constant(run)}({', '.join(buffers)})", len(out_avals))
+    for output, aval in zip(outputs, out_avals):
         results.append(name := code.assign(f"new({code.constant(ConcreteArray)})"))
         fields = {"aval": code.constant(aval), "buffer": output, "place": code.constant(place)}
         code.lines += [f"{name}.{field} = {value}" for field, value in fields.items()]

@@ -13,10 +13,10 @@ import operator
 import sys
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from minijax.backends.platforms import release_unused
+from minijax.backends.reuse import release_unused
 from minijax.core.array import ConcreteArray, abstract_value, as_array
 from minijax.core.config import state
 from minijax.core.devices import Device, common_place, device_of
@@ -25,7 +25,7 @@ from minijax.core.trace import EAGER, require_concrete
 from minijax.core.tree import PyTreeDef, flatten
 from minijax.transforms.call import jit_p
 from minijax.transforms.checks import with_checks
-from minijax.transforms.compilation import forget_eager_loops, run_compiled
+from minijax.transforms.compilation import Schedules, forget_eager_loops, run_compiled, schedules_in
 from minijax.transforms.dispatch import MISS, Dispatch, Static, always_miss, generate_dispatch
 from minijax.transforms.flattening import (
     Flattened,
@@ -51,6 +51,13 @@ class Selection(NamedTuple):
 
 
 NOTHING = Selection((), ())
+
+
+class Options(NamedTuple):
+    static: Selection
+    donated: Selection
+    device: Device | None
+    schedules: Schedules
 
 
 def _select(fun: Callable[..., Any], kind: str, numbers: Any, names: Any) -> Selection:
@@ -92,11 +99,11 @@ class _Cache:
         self.specializations, self.dispatch = {}, always_miss
 
 
-_caches: dict[int, dict[Hashable, _Cache]] = {}  # by the function's id
+_caches: dict[int, dict[Options, _Cache]] = {}  # by the function's id
 _all_caches: weakref.WeakSet[_Cache] = weakref.WeakSet()
 
 
-def _cache_of(fun: Callable[..., Any], options: Hashable) -> _Cache:
+def _cache_of(fun: Callable[..., Any], options: Options) -> _Cache:
     by_options = _caches.get(id(fun))
     if by_options is None:
         by_options = {}
@@ -112,12 +119,10 @@ def _cache_of(fun: Callable[..., Any], options: Hashable) -> _Cache:
 class JitFunction:
     """What `jit` returns."""
 
-    def __init__(
-        self, fun: Callable[..., Any], static: Selection, donated: Selection, device: Device | None
-    ) -> None:
+    def __init__(self, fun: Callable[..., Any], options: Options) -> None:
         functools.update_wrapper(self, fun)
-        self._fun, self._static, self._donated, self._device = fun, static, donated, device
-        self._cache = _cache_of(fun, (static, donated, device))
+        self._fun, self._options, self._cache = fun, options, _cache_of(fun, options)
+        self._static, self._donated, self._device, self._schedules = options
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -142,7 +147,7 @@ class JitFunction:
         compiled, places = traced.compiled, tuple([array.place for array in arrays])
         place = self._device.fixed if self._device else common_place(places)
         try:
-            results = compiled(arrays, place)
+            results = compiled(arrays, place, self._schedules)
         except FloatingPointError:
             if settings.debug_nans and not traced.jaxpr.has_effects:
                 # Run again with checks, which raise at the line that made the NaN.
@@ -154,9 +159,9 @@ class JitFunction:
             compiled.donations or settings.debug_nans or settings.debug_infs
         ):
             if traced.dispatch is None or traced.places != places:
-                traced.dispatch, traced.places = (
-                    generate_dispatch(in_tree, leaves, arrays, compiled, place, traced.out_tree),
-                    places,
+                run, traced.places = compiled.on(place.device, self._schedules).run, places
+                traced.dispatch = generate_dispatch(
+                    in_tree, leaves, arrays, run, compiled.out_avals, place, traced.out_tree
                 )
             self._cache.dispatch = traced.dispatch
         traced.has_run = True
@@ -236,7 +241,8 @@ class JitFunction:
         avals = tuple(self._convert(leaves, in_tree, abstract_value))
         places = [leaf.place for leaf in leaves if type(leaf) is ConcreteArray]
         place = self._device.fixed if self._device else common_place(places)
-        return Traced(self._specialize(Signature(static, in_tree, avals, state.settings)), place)
+        traced = self._specialize(Signature(static, in_tree, avals, state.settings))
+        return Traced(Lowered(traced, place, self._schedules))
 
     @entry_point
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -249,7 +255,7 @@ class JitFunction:
 
     def around(self, wrap: Callable[..., Any]) -> JitFunction:
         """Internal: the same options on `wrap(function)`."""
-        return JitFunction(wrap(self._fun), self._static, self._donated, self._device)
+        return JitFunction(wrap(self._fun), self._options)
 
     def clear_cache(self) -> None:
         """Forget all traces and compiled code of this function."""
@@ -267,7 +273,7 @@ class JitFunction:
         with contextlib.suppress(AttributeError, KeyError):
             if operator.attrgetter(name)(sys.modules[self.__module__]) is self:
                 return name
-        return JitFunction, (self._fun, self._static, self._donated, self._device)
+        return JitFunction, (self._fun, self._options)
 
     def __repr__(self) -> str:
         return f"<jit of {self._fun!r}>"
@@ -297,8 +303,9 @@ def jit(
 
     Static arguments are hashable Python values that `fun` sees as they are; each new one compiles
     again. The memory of a donated argument is reused for a result, and the argument is deleted.
-    The code runs where its arguments are, unless `device` or `backend` says otherwise. Every call
-    is inlined, so the other options change nothing.
+    The code runs where its arguments are, unless `device` or `backend` says otherwise.
+    `compiler_options={"schedules": {number: schedule}}` schedules kernels by hand. Every call is
+    inlined, so the other options change nothing.
     """
     if fun is None:
         return functools.partial(
@@ -309,6 +316,7 @@ def jit(
             donate_argnames=donate_argnames,
             device=device,
             backend=backend,
+            compiler_options=compiler_options,
         )
     if not callable(fun):
         raise TypeError(f"Expected a callable value, got {fun!r}.")
@@ -318,7 +326,14 @@ def jit(
     donated = _select(fun, "donate", donate_argnums, donate_argnames)
     if both := set(static.positions) & set(donated.positions):
         raise ValueError(f"jit: the arguments {sorted(both)} cannot be both static and donated.")
-    return JitFunction(fun, static, donated, device_of(backend) if backend else device)
+    device = device_of(backend) if backend else device
+    return JitFunction(fun, Options(static, donated, device, schedules_in(compiler_options)))
+
+
+def forget(fun: Callable[..., Any]) -> None:
+    """Forget the traces and code of one function, whatever options it was jitted with."""
+    for cache in _caches.get(id(fun._fun if isinstance(fun, JitFunction) else fun), {}).values():
+        cache.clear()
 
 
 def clear_caches() -> None:

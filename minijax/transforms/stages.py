@@ -14,7 +14,7 @@ from minijax.core.tree import PyTreeDef, flatten
 from minijax.lowering.fusion.text import program_text
 from minijax.lowering.hlo.text import as_text
 from minijax.lowering.lower import lower
-from minijax.transforms.compilation import CompiledJaxpr
+from minijax.transforms.compilation import CompiledGraph, Schedules, compile_jaxpr, schedules_in
 from minijax.transforms.control.signatures import check_same_types
 from minijax.transforms.dispatch import Dispatch, Static
 from minijax.transforms.flattening import avals_of, chosen, flatten_arrays
@@ -27,7 +27,7 @@ class Specialization:
     dispatch: Dispatch | None = None
     places: Sequence[Place] = ()  # of the arguments that `dispatch` expects
     has_run = False
-    _compiled: CompiledJaxpr | None = None
+    _compiled: CompiledGraph | None = None
 
     def __init__(
         self,
@@ -42,9 +42,9 @@ class Specialization:
         self.in_tree, self.out_tree, self.donated = in_tree, out_tree, donated
 
     @property
-    def compiled(self) -> CompiledJaxpr:
+    def compiled(self) -> CompiledGraph:
         if self._compiled is None:
-            self._compiled = CompiledJaxpr(self.jaxpr, self.name, self.closure, self.donated)
+            self._compiled = compile_jaxpr(self.jaxpr, self.name, self.closure, self.donated)
             avals = enumerate(self.jaxpr.in_avals[len(self.closure) :])
             reused = set(self._compiled.donations.values())
             if unused := [str(a) for n, a in chosen(avals, self.donated) if n not in reused]:
@@ -74,10 +74,10 @@ class MemoryAnalysis(NamedTuple):
 class Compiled:
     """Native code for one signature. Call it without the static arguments."""
 
-    def __init__(self, specialization: Specialization, place: Place) -> None:
-        self._specialization, self._place = specialization, place
+    def __init__(self, specialization: Specialization, place: Place, schedules: Schedules) -> None:
+        self._specialization, self._place, self._schedules = specialization, place, schedules
         self._compiled = specialization.compiled
-        self._executable = self._compiled.on(place.device)
+        self._executable = self._compiled.on(place.device, schedules)
         self._avals = specialization.jaxpr.in_avals[len(specialization.closure) :]
         self._in_tree = _without_static(specialization.in_tree)
 
@@ -98,11 +98,12 @@ class Compiled:
             (structure, avals_of(arrays)),
             "Call the jitted function itself for other types.",
         )
-        return self._specialization.out_tree.unflatten(self._compiled(arrays, self._place))
+        results = self._compiled(arrays, self._place, self._schedules)
+        return self._specialization.out_tree.unflatten(results)
 
     def as_text(self) -> str:
         """The fused kernels."""
-        return program_text(self._compiled.program(self._place.device))
+        return program_text(self._compiled.pipeline(self._place.device.platform).program)
 
     def memory_analysis(self) -> MemoryAnalysis:
         outputs = self._compiled.out_avals
@@ -117,8 +118,8 @@ class Compiled:
 class Lowered:
     """A traced function, ready to compile."""
 
-    def __init__(self, specialization: Specialization, place: Place) -> None:
-        self._specialization, self._place = specialization, place
+    def __init__(self, specialization: Specialization, place: Place, schedules: Schedules) -> None:
+        self._specialization, self._place, self._schedules = specialization, place, schedules
 
     @property
     def out_info(self) -> Any:
@@ -130,14 +131,15 @@ class Lowered:
 
     @entry_point
     def compile(self, compiler_options: Any = None) -> Compiled:
-        return Compiled(self._specialization, self._place)
+        schedules = schedules_in(compiler_options) or self._schedules
+        return Compiled(self._specialization, self._place, schedules)
 
 
 class Traced:
     """A function's jaxpr, ready to lower."""
 
-    def __init__(self, specialization: Specialization, place: Place) -> None:
-        self._lowered = Lowered(specialization, place)
+    def __init__(self, lowered: Lowered) -> None:
+        self._lowered, specialization = lowered, lowered._specialization
         self.jaxpr = with_constants(specialization.jaxpr, specialization.closure)
         self.out_info = self._lowered.out_info
 

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 
 import minijax
-from minijax.backends.cpu import entry, microkernel, schedule, threads
+from minijax.backends.cpu import entry, microkernel, threads, vectorizing
 from minijax.backends.cpu.driver import Driver
 from minijax.backends.cpu.target import Processor, Target, chosen_processor
 from minijax.backends.llvm.binding import llvm
 from minijax.backends.llvm.builder import Module
+from minijax.backends.pipeline import Pipeline
 from minijax.core.jaxpr import Jaxpr
-from minijax.transforms.compilation import fused_program
+from minijax.lowering.lower import lower
 from tests.backends.processes import run
 from tests.operations.table import all_rows
 
@@ -55,7 +56,7 @@ def modules_of(function, *args):
     closed = minijax.make_jaxpr(function)(*args)
     open_jaxpr = closed.jaxpr
     jaxpr = Jaxpr(open_jaxpr.constvars + open_jaxpr.invars, open_jaxpr.outvars, open_jaxpr.eqns)
-    return Driver(fused_program(jaxpr, closed.consts)).module
+    return Driver(Pipeline(lower(jaxpr, closed.consts), "cpu").program).module
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_the_operation_table_compiles_for_another_processor(processor, every, mo
     llvm().initialize_all_targets()
     llvm().initialize_all_asmprinters()
     other = Target(processor)
-    for user in (microkernel, schedule, threads):
+    for user in (microkernel, threads, vectorizing):
         monkeypatch.setattr(user, "target", lambda: other)
     runtime, square = Module(), np.ones((200, 200), np.float32)
     entry._build_call(runtime)

@@ -11,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 
+from minijax.backends import pipeline
 from minijax.backends.cpu import driver, executable
 from minijax.backends.cpu.kernels import TaskBuilder
 from minijax.backends.cpu.scope import VectorScope
@@ -18,7 +19,6 @@ from minijax.backends.llvm.builder import Builder
 from minijax.backends.llvm.values import POINTER
 from minijax.core.dtypes import INT64, UINT8
 from minijax.lowering.hlo.reference import verify
-from minijax.transforms import compilation
 
 POISON = 0x7B  # a large number in every dtype
 MARGIN = 4096
@@ -95,7 +95,7 @@ def _bounds_checks():
 def guarded(check_accesses=True):
     """Guard what is compiled inside. Checked accesses keep small buffers out of registers, so
     the code that users run is tested only without them."""
-    blocks, optimize = [], compilation.optimize
+    blocks, optimize = [], pipeline.optimize
 
     def poisoned(shape, dtype):
         size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -108,7 +108,7 @@ def guarded(check_accesses=True):
 
     patches = [
         mock.patch.object(executable, "allocator", lambda size: poisoned),
-        mock.patch.object(compilation, "optimize", verified),
+        mock.patch.object(pipeline, "optimize", verified),
     ]
     if check_accesses:
         patches += [*_bounds_checks(), mock.patch.object(driver, "LARGEST_STACK_ARENA", 0)]

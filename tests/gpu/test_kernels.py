@@ -116,6 +116,13 @@ def test_scatters_with_repeated_indices(gpu, method, dtype, count):
         agree(lambda x, i, u: (getattr(x.at[i], method)(u), x[i]), x, indices, updates)
 
 
+def test_a_shift_sees_all_64_bits_of_its_count(gpu):
+    with minijax.enable_x64():
+        x, counts = np.int64([16, 16, -1]), np.int64([2**32, 1, 2**40 + 3])
+        assert minijax.jit(lax.shift_left)(x, counts).tolist() == [0, 32, 0]
+        assert minijax.jit(lax.shift_right_logical)(x, counts).tolist() == [0, 8, 0]
+
+
 def test_threefry(gpu):
     agree(lambda seed: minijax.random.bits(minijax.random.key(seed), (5001,)), 7)
 

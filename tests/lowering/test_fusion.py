@@ -6,8 +6,9 @@ import pytest
 import minijax
 import minijax.numpy as jnp
 from minijax import lax, nn
+from minijax.backends.pipeline import Pipeline
 from minijax.lowering.fusion.program import Copy, Kernel, Loop, Product, all_steps
-from minijax.transforms.compilation import fused_program
+from minijax.lowering.lower import lower
 
 
 def normal(*shape):
@@ -19,7 +20,7 @@ def program_of(function, *args, donations=None):
     with minijax.disable_jit():
         expected = function(*map(jnp.asarray, args))
     np.testing.assert_allclose(minijax.jit(function)(*args), expected, rtol=1e-5, atol=1e-5)
-    return fused_program(minijax.make_jaxpr(function)(*args).jaxpr, (), donations)
+    return Pipeline(lower(minijax.make_jaxpr(function)(*args).jaxpr), "cpu", donations).program
 
 
 def layer_norm(x, scale, shift):

@@ -9,14 +9,21 @@ in loops are built into the driver itself, where their buffers can become regist
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from minijax.backends.cpu.entry import Status, array_data
-from minijax.backends.cpu.kernels import PARALLEL_WORK, Task, kernel_task, kernel_work, needs_blocks
-from minijax.backends.cpu.loops import emit_nest
+from minijax.backends.cpu.kernels import (
+    Task,
+    emit_whole,
+    kernel_task,
+    kernel_work,
+    needs_blocks,
+)
 from minijax.backends.cpu.products import product_task
+from minijax.backends.cpu.schedules import Schedule
 from minijax.backends.cpu.scope import VectorScope
 from minijax.backends.llvm.builder import Module
 from minijax.backends.llvm.values import POINTER, Value
@@ -50,8 +57,11 @@ LIBRARY_CALL_WORK = 2**16
 class Driver:
     """Builds the module of a program. Its attributes tell the caller what to pass."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(
+        self, program: Program, schedules: Mapping[Kernel, Schedule] | None = None
+    ) -> None:
         self.program = program
+        self.schedules: dict[Kernel, Any] = dict(schedules or {})  # the heuristic's are added
         self.module = Module()
         self.b = b = self.module.function([POINTER], INT64)
         self.constants: dict[Buffer, int] = {}
@@ -143,27 +153,26 @@ class Driver:
         return work
 
     def _kernel(self, kernel: Kernel, in_loop: bool) -> int:
-        b, make = self.b, self.program.make
+        b, make, given = self.b, self.program.make, self.schedules.get(kernel)
         if isinstance(kernel, Product):
-            return self._run(product_task(self.module, make, kernel))
-        is_alone = len(self.program.steps) == 1
-        if needs_blocks(kernel) or len(b.lines) > LONGEST_DRIVER or not (in_loop or is_alone):
-            return self._run(kernel_task(self.module, make, kernel))
+            return self._run(kernel, product_task(self.module, make, kernel, given))
+        fits = len(b.lines) <= LONGEST_DRIVER and (in_loop or len(self.program.steps) == 1)
+        if given or needs_blocks(kernel) or not fits:
+            return self._run(kernel, kernel_task(self.module, make, kernel, given))
         addresses = {
             x.home: self.address(x) for x in dict.fromkeys([*kernel.reads(), *kernel.writes()])
         }
         scope = VectorScope(b, lambda buffer: addresses[buffer.home])
-        for nest in kernel.nests:
-            emit_nest(make, scope, nest)
+        self.schedules[kernel] = emit_whole(make, scope, kernel)
         return kernel_work(kernel)
 
-    def _run(self, task: Task) -> int:
-        b, code = self.b, task.function.body()
+    def _run(self, kernel: Kernel, task: Task) -> int:
+        b, code, self.schedules[kernel] = self.b, task.function.body(), task.schedule
         if code not in self.names:
             self.names[code] = f"kernel{len(self.names)}"
             task.function.define(self.names[code])
         function = b.symbol(self.names[code])
-        threads = thread_count() if task.blocks > 1 and task.work >= PARALLEL_WORK else 1
+        threads = thread_count() if task.blocks > 1 and task.schedule.parallel else 1
         self.scratch_bytes = max(self.scratch_bytes, threads * task.scratch_bytes)
         self._pass(self._in_arena(self.program.arena_bytes), task.buffers)
         if threads > 1:

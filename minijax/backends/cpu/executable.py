@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ import numpy as np
 from minijax.backends.cpu.driver import Driver
 from minijax.backends.cpu.entry import Status, entry
 from minijax.backends.cpu.memory import allocator
+from minijax.backends.cpu.schedules import Schedule, ScheduleError, check_schedule
 from minijax.backends.cpu.target import target
 from minijax.backends.cpu.threads import pool
+from minijax.backends.cpu.tuning_log import tuning_log
 from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray
 from minijax.core.source import generated_function
-from minijax.lowering.fusion.program import LibraryCall, Program
+from minijax.lowering.fusion.program import Kernel, LibraryCall, Program, kernels_of
 from minijax.lowering.hlo.reference import call_on_host
 
 _LIBRARY_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_size_t))
@@ -65,11 +67,28 @@ def _recover(status: int, arrays: Sequence[np.ndarray]) -> None:
         raise vars(_failure).pop("error", KeyboardInterrupt())
 
 
+def chosen_schedules(program: Program, by_hand: Mapping[int, Any]) -> dict[Kernel, Schedule]:
+    """The user's schedules, by the numbers of their kernels, and those that tuning has found."""
+    steps, log = kernels_of(program), tuning_log()
+    log.refresh()
+    chosen = {x: found for x in steps if isinstance(x, Kernel) and (found := log.find(x))}
+    for number, schedule in by_hand.items():
+        kernel = steps[number] if type(number) is int and 0 <= number < len(steps) else None
+        if not isinstance(kernel, Kernel):
+            numbers = [n for n, step in enumerate(steps) if isinstance(step, Kernel)]
+            raise ScheduleError(f"Kernel {number!r} takes no schedule; these do: {numbers}.")
+        try:
+            check_schedule(schedule, kernel)
+        except ScheduleError as error:
+            raise ScheduleError(f"The schedule of kernel {number} is illegal. {error}") from None
+        chosen[kernel] = schedule
+    return chosen
+
+
 class Executable:
     """`run(*inputs)` returns a tuple of outputs. It overwrites the inputs that were donated."""
 
-    def __init__(self, program: Program, out_avals: Sequence[ShapedArray]) -> None:
-        driver = Driver(program)
+    def __init__(self, driver: Driver, out_avals: Sequence[ShapedArray]) -> None:
         imports = {"interrupted": entry().interrupted}
         if "parallel_for" in driver.module.declarations:
             imports["parallel_for"] = pool().parallel_for

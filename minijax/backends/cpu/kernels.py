@@ -12,14 +12,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from minijax.backends.cpu.loops import emit_nest
-from minijax.backends.cpu.schedule import tile, work_of
+from minijax.backends.cpu.schedules import KernelSchedule, Schedule
 from minijax.backends.cpu.scope import VectorScope
+from minijax.backends.cpu.tiling import Tiling, tile
+from minijax.backends.cpu.vectorizing import Plan, as_schedule, work_of
 from minijax.backends.llvm.builder import Builder, Module
 from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import INT64, UINT8
 from minijax.lowering.fusion.buffers import aligned
-from minijax.lowering.fusion.expressions import Buffer, Expressions
-from minijax.lowering.fusion.index import Index, dense_strides, extent_of, index_of, offset_of
+from minijax.lowering.fusion.expressions import Buffer, Expressions, Substitution
+from minijax.lowering.fusion.index import (
+    Index,
+    extent_of,
+    flat_index,
+)
 from minijax.lowering.fusion.nests import substituted
 from minijax.lowering.fusion.program import Kernel
 
@@ -34,6 +40,7 @@ class Task(NamedTuple):
     blocks: int
     scratch_bytes: int  # for each worker
     work: int
+    schedule: Schedule
 
 
 class TaskBuilder:
@@ -53,9 +60,9 @@ class TaskBuilder:
             self.addresses[buffer], free = free, b.element(free, UINT8, aligned(size))
         self.scope = VectorScope(b, lambda buffer: self.addresses[buffer.home])
 
-    def finish(self, blocks: int, work: int) -> Task:
+    def finish(self, blocks: int, work: int, schedule: Schedule) -> Task:
         self.b.finish()
-        return Task(self.b, self.buffers, blocks, self.scratch_bytes, work)
+        return Task(self.b, self.buffers, blocks, self.scratch_bytes, work, schedule)
 
 
 def kernel_work(kernel: Kernel) -> int:
@@ -66,16 +73,25 @@ def needs_blocks(kernel: Kernel) -> bool:
     return bool(kernel.local) or (kernel.depth > 0 and kernel_work(kernel) >= PARALLEL_WORK)
 
 
-def kernel_task(module: Module, make: Expressions, kernel: Kernel) -> Task:
-    if not needs_blocks(kernel):
-        task = TaskBuilder(module, kernel, {})
-        for nest in kernel.nests:
-            emit_nest(make, task.scope, nest)
-        return task.finish(1, kernel_work(kernel))
+def _row_count(kernel: Kernel) -> int:
+    return extent_of(kernel.nests[0].variables[: kernel.depth])
 
+
+def _described(kernel: Kernel, plans: Sequence[Plan], split: int, parallel: bool) -> KernelSchedule:
+    return KernelSchedule(
+        split=split, parallel=parallel, nests=[*map(as_schedule, plans, kernel.nests)]
+    )
+
+
+def emit_whole(make: Expressions, scope: VectorScope, kernel: Kernel) -> KernelSchedule:
+    """All rows as one block, which is the schedule of a kernel that `needs_blocks` is false for."""
+    plans = [emit_nest(make, scope, nest) for nest in kernel.nests]
+    return _described(kernel, plans, _row_count(kernel), parallel=False)
+
+
+def _row_blocks(kernel: Kernel, split: int | None) -> Tiling:
     rows = kernel.nests[0].variables[: kernel.depth]
     row_count, largest = extent_of(rows), max(nest.size for nest in kernel.nests)
-    wanted = max(1, min(BLOCK_ELEMENTS * row_count // largest, row_count // FEWEST_BLOCKS))
     multiple = 32 if largest == row_count else 1
     # Rows that lie side by side in memory will be lanes, and a block should use whole cache lines.
     offsets = [x.index for nest in kernel.nests if nest.size == largest for x in nest.loads]
@@ -88,24 +104,38 @@ def kernel_task(module: Module, make: Expressions, kernel: Kernel) -> Task:
         ]
         if beside:
             multiple = 16 * rows[-1].extent if back else 32
-    tiling = tile(rows, max(wanted, multiple), multiple, kernel.nests)
-    row_sizes = {buffer: buffer.aval.size // row_count for buffer in kernel.local}
+    if split:
+        return tile(rows, split, multiple if split >= multiple else 1, kernel.nests)
+    wanted = min(BLOCK_ELEMENTS * row_count // largest, row_count // FEWEST_BLOCKS)
+    return tile(rows, max(wanted, multiple), multiple, kernel.nests)
+
+
+def kernel_task(
+    module: Module, make: Expressions, kernel: Kernel, schedule: KernelSchedule | None
+) -> Task:
+    work = kernel_work(kernel)
+    if not (schedule or needs_blocks(kernel)):
+        task = TaskBuilder(module, kernel, {})
+        return task.finish(1, work, emit_whole(make, task.scope, kernel))
+
+    rows = kernel.nests[0].variables[: kernel.depth]
+    tiling = _row_blocks(kernel, schedule.split if schedule else None)
+    row_sizes = {buffer: buffer.aval.size // _row_count(kernel) for buffer in kernel.local}
     scratch = {b: tiling.block_size * size * b.aval.dtype.itemsize for b, size in row_sizes.items()}
     task = TaskBuilder(module, kernel, scratch)
     b, starts = task.b, {buffer: task.addresses[buffer] for buffer in kernel.local}
+    given = (schedule.nests if schedule else ()) or [None] * len(kernel.nests)
+    plans: dict[int, list[Plan]] = {}
     for scope, values, loops in task.scope.blocks(tiling, task.block):
         # A local buffer keeps its offsets: its address moves back by the earlier rows.
-        row = offset_of(
-            [values.get(v, index_of(v)) for v in rows], dense_strides([v.extent for v in rows])
-        )
+        row = Substitution(make, values).index(flat_index(rows))
         first_row = Index(row.constant, {a: c for a, c in row.terms.items() if a not in loops})
         for buffer, size in row_sizes.items():
             shift = scope.index(first_row * -size)
             task.addresses[buffer] = b.element(starts[buffer], buffer.aval.dtype, shift)
-        for nest in kernel.nests:
-            emit_nest(
-                make,
-                scope,
-                substituted(make, nest, values, loops + nest.variables[kernel.depth :]),
-            )
-    return task.finish(tiling.block_count, kernel_work(kernel))
+        parts = (
+            substituted(make, x, values, loops + x.variables[len(rows) :]) for x in kernel.nests
+        )
+        plans[extent_of(loops)] = [emit_nest(make, scope, *each) for each in zip(parts, given)]
+    used = schedule or _described(kernel, plans[max(plans)], max(plans), work >= PARALLEL_WORK)
+    return task.finish(tiling.block_count, work, used)

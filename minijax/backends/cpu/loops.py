@@ -10,19 +10,15 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from minijax.backends.cpu.schedule import (
-    LONGEST_SHUFFLED_STRIDE,
-    Schedule,
-    borders,
-    choose_schedule,
-    pieces,
-)
+from minijax.backends.cpu.schedules import NestSchedule
 from minijax.backends.cpu.scope import VectorScope
+from minijax.backends.cpu.tiling import borders, pieces
+from minijax.backends.cpu.vectorizing import LONGEST_SHUFFLED_STRIDE, Plan, plan_nest
 from minijax.backends.llvm.scope import combine, identity
 from minijax.backends.llvm.values import Value
 from minijax.lowering.fusion.expressions import Expressions, Substitution
 from minijax.lowering.fusion.index import Variable, index_of
-from minijax.lowering.fusion.nests import collapse, substituted, unroll
+from minijax.lowering.fusion.nests import substituted, unroll
 from minijax.lowering.fusion.program import Mode, Nest, Store
 from minijax.primitives.elementwise import add, mul
 
@@ -35,9 +31,9 @@ def _is_sum_of_products(store: Store) -> bool:
 
 
 class _Loops:
-    def __init__(self, make: Expressions, nest: Nest, schedule: Schedule) -> None:
-        self.make, self.nest, self.schedule = make, nest, schedule
-        self.across_lanes = schedule.vector in nest.reduced
+    def __init__(self, make: Expressions, nest: Nest, plan: Plan) -> None:
+        self.make, self.nest, self.plan = make, nest, plan
+        self.across_lanes = plan.vector in nest.reduced
 
     def run(
         self,
@@ -53,9 +49,9 @@ class _Loops:
             self._reduce(scope, variables, stores)
             return None
         variable, inner = variables[0], variables[1:]
-        if variable is not self.schedule.vector:
+        if variable is not self.plan.vector:
             return self._loop(scope, variable, inner, stores, totals)
-        for start, size, count in pieces(borders([self.nest], variable), self.schedule.lanes):
+        for start, size, count in pieces(borders([self.nest], variable), self.plan.lanes):
             outer, lane = Variable("vector", count), Variable("lane", size)
             new = Substitution(
                 self.make, {variable: index_of(outer) * size + index_of(lane) + start}
@@ -89,7 +85,7 @@ class _Loops:
         b, kept = scope.b, [store for store in stores if store.keeps_total]
         lanes = scope.lanes
         if self.across_lanes:
-            lanes = min(self.schedule.lanes, 1 << (self.schedule.vector.extent - 1).bit_length())  # type: ignore[union-attr]
+            lanes = min(self.plan.lanes, 1 << (self.plan.vector.extent - 1).bit_length())  # type: ignore[union-attr]
         initial = [b.splat(identity(b, store), lanes) for store in kept]
         for store, total in zip(kept, self.run(scope, variables, stores, initial) or ()):
             while self.across_lanes and total.lanes > 1:
@@ -148,26 +144,27 @@ def _store_interleaved(scope: VectorScope, stores: Sequence[Store]) -> list[Stor
     return [store for store in stores if (store.buffer, store.offset) not in done]
 
 
-def _emit_scheduled(
+def _emit_planned(
     make: Expressions,
     scope: VectorScope,
     nest: Nest,
-    schedule: Schedule,
+    plan: Plan,
     innermost: Variable | None,
 ) -> None:
-    if schedule.unrolled:
-        nest = unroll(make, nest, schedule.unrolled)
+    if plan.unrolled:
+        nest = unroll(make, nest, plan.unrolled)
     order = sorted(nest.variables, key=lambda v: (v in nest.reduced, v is innermost))
-    _Loops(make, nest, schedule).run(scope.inside(), order, nest.stores, None)
+    _Loops(make, nest, plan).run(scope.inside(), order, nest.stores, None)
 
 
-def emit_nest(make: Expressions, scope: VectorScope, nest: Nest) -> None:
-    nest = collapse(make, nest)
-    schedule = choose_schedule(nest)
-    if schedule.jammed is None:
-        _emit_scheduled(make, scope, nest, schedule, schedule.vector)
-        return
-    variable, factor = schedule.jammed
+def emit_nest(
+    make: Expressions, scope: VectorScope, nest: Nest, schedule: NestSchedule | None = None
+) -> Plan:
+    nest, plan = plan_nest(make, nest, schedule)
+    if plan.jammed is None:
+        _emit_planned(make, scope, nest, plan, plan.vector)
+        return plan
+    variable, factor = plan.jammed
     for start, size, count in pieces([0, variable.extent], factor):
         outer, inner = Variable("group", count), Variable("member", size)
         loops = [x for v in nest.variables for x in ((outer, inner) if v is variable else (v,))]
@@ -175,5 +172,8 @@ def emit_nest(make: Expressions, scope: VectorScope, nest: Nest) -> None:
             make, nest, {variable: index_of(outer) * size + index_of(inner) + start}, loops
         )
         # Squares follow the rows that they read, which the processor then fetches ahead.
-        innermost = schedule.vector if nest.reduced else outer
-        _emit_scheduled(make, scope, piece, schedule._replace(unrolled=(inner,)), innermost)
+        innermost = plan.vector if nest.reduced else outer
+        _emit_planned(
+            make, scope, piece, plan._replace(unrolled=(*plan.unrolled, inner)), innermost
+        )
+    return plan

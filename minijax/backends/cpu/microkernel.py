@@ -1,6 +1,6 @@
 """The innermost routine of a matrix product: C += A @ B on blocks that fit the cache.
 
-A tile of C, six rows of a few vectors, stays in registers while the products stream through it.
+A tile of C, a few rows of a few vectors, stays in registers while the products stream through it.
 A narrow panel of B stays in the first-level cache for all the tiles below one another.
 """
 
@@ -15,26 +15,27 @@ from minijax.backends.llvm.builder import Builder, Module
 from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import BOOL, INT32, INT64, DType
 
-TILE_ROWS = (6, 2)  # the short tile is for the last rows
-UNROLLING = 4
 # The most elements along a line of A, and the most bytes in a row of B or C.
 LONGEST_LINE, WIDEST_ROW = 320, 1024
+SHORT_TILE = 2  # rows, for the last ones
 
 
 class Variant(NamedTuple):
     dtype: DType
-    width: int  # of a panel
+    rows: int  # of a tile
+    width: int  # of a tile and a panel
+    unroll: int
     by_rows: bool  # the lines of A are its rows, not its columns
+    in_pairs: bool  # each element of A and B is two bfloat16 for neighbouring steps of the sum
 
     def __str__(self) -> str:
-        return f"multiply_{self.dtype}_{'rows' if self.by_rows else 'columns'}_by_{self.width}"
+        return "multiply_" + "_".join(map(str, self))
 
 
 def block_strides(dtype: DType) -> tuple[int, int]:
     """The elements from one line of A to the next, and from one row of B or C to the next.
 
-    Constants keep address arithmetic out of the inner loop. Each is an odd number of cache lines,
-    so that a block spreads over all cache sets.
+    Each is an odd number of cache lines, so that a packed block spreads over all cache sets.
     """
     return LONGEST_LINE + 64 // dtype.itemsize, (WIDEST_ROW + 64) // dtype.itemsize
 
@@ -43,43 +44,52 @@ def vector_lanes(dtype: DType) -> int:
     return target().vector_bytes // dtype.itemsize
 
 
-def panel_width(dtype: DType, columns: int) -> int:
-    """The columns of a tile: as many as the registers hold, unless much would be padding."""
-    lanes, most = vector_lanes(dtype), (target().vector_registers - 4) // TILE_ROWS[0]
-    widths = [vectors * lanes for vectors in range(most, 0, -1)]
-    return min(widths, key=lambda width: -(-columns // width) * max(width + lanes / 4, 1.5 * lanes))
+def register_count() -> int:
+    return target().vector_registers
+
+
+def has_pair_products() -> bool:
+    return "+avx512bf16" in target().processor.features and target().vector_bytes == 64
+
+
+def _add_pair_products(b: Builder, x: Value, y: Value, total: Value) -> Value:
+    pairs = [b.emit(f"bitcast {each} to <32 x bfloat>", None) for each in (x, y)]
+    for each in pairs:
+        each.type = "<32 x bfloat>"
+    return b.call("llvm.x86.avx512bf16.dpbf16ps.512", [total, *pairs], total.dtype, total.lanes)
 
 
 def _build(variant: Variant, module: Module) -> None:
-    b = module.function([*[POINTER] * 3, *[INT64] * 3, BOOL])
-    left, right, out, rows, columns, depth, adds = b.arguments
-    dtype, width = variant.dtype, variant.width
-    (line, stride), lanes = block_strides(dtype), vector_lanes(dtype)
-    left_row, left_step = (line, 1) if variant.by_rows else (1, line)
-    vectors, (tall, short) = range(0, width, lanes), TILE_ROWS
+    b = module.function([*[POINTER] * 3, *[INT64] * 5, BOOL])
+    left, right, out, left_line, right_row, rows, columns, depth, adds = b.arguments
+    dtype, tall, width, unroll = variant[:4]
+    stride, lanes = block_strides(dtype)[1], vector_lanes(dtype)
+    left_row, left_step = (left_line, 1) if variant.by_rows else (1, left_line)
+    vectors, short = range(0, width, lanes), min(SHORT_TILE, tall)
+    multiply_add = _add_pair_products if variant.in_pairs else Builder.multiply_add
 
     def add_products(
         scales: Sequence[Value], panel: Value, step: Value, count: int, totals: list[Value]
     ) -> list[Value]:
         """`count` steps of the sum, from `step`, for the rows of A that start at `scales`."""
         starts = [b.element(row, dtype, step * left_step) for row in scales]
-        source = b.element(panel, dtype, step * stride)
-        for n in range(count):
-            parts = [
-                b.load(b.element(source, dtype, n * stride + v), dtype, lanes) for v in vectors
-            ]
+        source = b.element(panel, dtype, step * right_row)
+        for _ in range(count):
+            parts = [b.load(b.element(source, dtype, v), dtype, lanes) for v in vectors]
             sums, totals = iter(totals), []
             for start in starts:
-                scale = b.splat(b.load(b.element(start, dtype, n * left_step), dtype), lanes)
-                totals += [b.multiply_add(scale, part, next(sums)) for part in parts]
+                scale = b.splat(b.load(start, dtype), lanes)
+                totals += [multiply_add(b, scale, part, next(sums)) for part in parts]
+            starts = [b.element(start, dtype, left_step) for start in starts]
+            source = b.element(source, dtype, right_row)
         return totals
 
-    def tile(starts: Sequence[Value], targets: Sequence[Value], panel: Value) -> None:
+    def tile(starts: Sequence[Value], targets: Sequence[Value], panel: Value, count: int) -> None:
         totals = [b.splat(b.constant(0, dtype), lanes)] * (len(starts) * len(vectors))
-        done = depth & -UNROLLING if len(starts) == tall else 0
-        if len(starts) == tall:
-            with b.loop(done, totals, step=UNROLLING, may_be_empty=True) as loop:
-                loop.values = add_products(starts, panel, loop.index, UNROLLING, loop.values)
+        done = depth & -count if count > 1 else 0
+        if count > 1:
+            with b.loop(done, totals, step=count, may_be_empty=True) as loop:
+                loop.values = add_products(starts, panel, loop.index, count, loop.values)
             totals = loop.values
         with b.loop(depth, totals, done, may_be_empty=True) as loop:
             loop.values = add_products(starts, panel, loop.index, 1, loop.values)
@@ -93,11 +103,11 @@ def _build(variant: Variant, module: Module) -> None:
         for place, total in zip(places, sums):
             b.store(place, total)
 
-    # Stale numbers in the padding of the last panel could be subnormal, and slow.
+    # Stale numbers in the padding of a packed last panel could be subnormal, and slow.
     rest = columns % width
     with b.when(rest.differs(0)), b.loop(depth) as step:
         is_real = b.vector(range(width), INT32) < b.convert(rest, INT32)
-        place = b.element(right, dtype, step.index * stride + (columns - rest))
+        place = b.element(right, dtype, step.index * right_row + (columns - rest))
         b.store(place, b.select(is_real, b.load(place, dtype, width), 0))
 
     whole = rows - rows % tall
@@ -106,16 +116,21 @@ def _build(variant: Variant, module: Module) -> None:
         with b.loop(whole, step=tall, may_be_empty=True) as strip:
             first = b.element(left, dtype, strip.index * left_row)
             target_row = b.element(corner, dtype, strip.index * stride)
-            starts = [b.element(first, dtype, n * left_row) for n in range(tall)]
-            tile(starts, [b.element(target_row, dtype, n * stride) for n in range(tall)], panel)
+            starts = [b.element(first, dtype, left_row * n) for n in range(tall)]
+            tile(
+                starts,
+                [b.element(target_row, dtype, n * stride) for n in range(tall)],
+                panel,
+                unroll,
+            )
         with b.loop(rows, start=whole, step=short, may_be_empty=True) as strip:
             last = [b.minimum(strip.index + n, rows - 1) for n in range(short)]
             starts = [b.element(left, dtype, row * left_row) for row in last]
-            tile(starts, [b.element(corner, dtype, row * stride) for row in last], panel)
+            tile(starts, [b.element(corner, dtype, row * stride) for row in last], panel, 1)
     b.finish()
     b.define(str(variant))
 
 
 def multiply_blocks(b: Builder, variant: Variant, arguments: Sequence[Value | int]) -> None:
-    """The arguments are A, B and C; the rows, columns and depth; and whether to add to C."""
+    """The arguments: A, B and C; A's and B's strides; rows, columns and depth; whether to add."""
     b.call_shared(str(variant), functools.partial(_build, variant), arguments)

@@ -10,7 +10,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from minijax.backends.cpu.schedule import LONGEST_SHUFFLED_STRIDE, Tiling
+from minijax.backends.cpu.tiling import Tiling
+from minijax.backends.cpu.vectorizing import LONGEST_SHUFFLED_STRIDE
 from minijax.backends.llvm.scope import Scope
 from minijax.backends.llvm.values import Value
 from minijax.core import dtypes
@@ -52,7 +53,10 @@ class VectorScope(Scope):
             )
         first = 0
         for start, size, count in tiling.pieces:
-            block, within = Variable("block", count), Variable("within", size)
+            block, within = (
+                Variable("block", count),
+                Variable(tiling.tiled.name if tiling.tiled else "", size),
+            )
             values = (
                 {tiling.tiled: index_of(block) * size + index_of(within) + start}
                 if tiling.tiled

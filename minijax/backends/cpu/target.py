@@ -89,6 +89,10 @@ class Target:
         with self._machine(0 if module.is_cold else 2) as machine, parsed(module, machine) as ir:
             return emit_object(llvm(), machine, ir)
 
+    def assembly(self, module: Module) -> str:
+        with self._machine(2) as machine, parsed(module, machine) as ir:
+            return machine.emit_assembly(ir)
+
     def _link(
         self, objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]
     ) -> Library:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from minijax.backends.gpu import cuda
-from minijax.backends.gpu.executable import Executable, download, upload
+from minijax.backends.gpu.executable import download, upload
+from minijax.backends.pipeline import Executable, Pipeline
 from minijax.core import dtypes
 from minijax.core.abstract import Shape, ShapedArray
 from minijax.core.array import Array
@@ -17,15 +18,11 @@ from minijax.core.config import Settings, override, state
 from minijax.core.devices import PLATFORMS, Device
 from minijax.core.staging import stage_closed
 from minijax.core.trace import Params, Primitive, Rule
-from minijax.lowering.fusion.stages import fuse
 from minijax.lowering.lower import lower, stored_type
-from minijax.lowering.passes import optimize
-from minijax.lowering.passes.long_scans import split_long_scan
 from minijax.primitives.broadcasting import Axes, broadcast_to
 from minijax.primitives.indexing import gather, scatter
 from minijax.primitives.movement import pad_p, reshape_p, slice_, slice_p
 
-RULES = (split_long_scan,)
 MOST_EAGER_PROGRAMS = 4096
 
 
@@ -79,7 +76,8 @@ class GpuDevice(Device):
 
         with override(disable_jit=False, evaluate_constants=False):
             jaxpr = stage_closed(function, avals)
-        return Executable(self.cuda, fuse(optimize(lower(jaxpr), RULES)))
+        name = getattr(operation, "name", "slice")
+        return Pipeline(lower(jaxpr), "gpu").build(self, jaxpr.out_avals, name, jaxpr)
 
     def execute(
         self,

@@ -1,4 +1,4 @@
-"""A program on the GPU, as a Python function from device memory to device memory.
+"""A planned program on the GPU, as a Python function from device memory to device memory.
 
 Each step becomes a function of the *frame*: the list of the addresses of all buffers in this call.
 Launches only join the stream's queue. The host waits for the device just where it needs a value:
@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from minijax.backends.gpu.cuda import Cuda, Memory, View
-from minijax.backends.gpu.planning import launches_of, plan
+from minijax.backends.gpu.planning import launches_of
 from minijax.backends.gpu.ptx import build_module, to_ptx
 from minijax.backends.gpu.steps import Launch, Multiply
 from minijax.core.abstract import ShapedArray
@@ -40,6 +40,7 @@ WITH_ROUTINES = {
 }
 Frame = list[int]
 Action = Callable[[Frame], None]
+Wrapper = Callable[[Step, Action], Action]  # how `profile` times the steps
 
 
 def upload(cuda: Cuda, array: np.ndarray) -> Memory:
@@ -57,8 +58,8 @@ def download(cuda: Cuda, address: int, aval: ShapedArray) -> np.ndarray:
 class _Actions:
     """Builds the function of each step, and numbers the buffers that they touch."""
 
-    def __init__(self, cuda: Cuda, program: Program) -> None:
-        self.cuda = cuda
+    def __init__(self, cuda: Cuda, program: Program, wrap: Wrapper) -> None:
+        self.cuda, self.wrap = cuda, wrap
         arrays = dict.fromkeys([*program.inputs, *program.outputs, *program.offsets])
         self.slots = {buffer: slot for slot, buffer in enumerate(arrays)}  # constants follow
         module, self.names = build_module(launches_of(program))
@@ -69,7 +70,7 @@ class _Actions:
         return [self.slots.setdefault(buffer.home, len(self.slots)) for buffer in buffers]
 
     def block(self, steps: Sequence[Step]) -> Action:
-        actions = list(map(self._action, steps))
+        actions = [self.wrap(step, self._action(step)) for step in steps]
 
         def run(frame: Frame) -> None:
             for action in actions:
@@ -178,9 +179,8 @@ class _Actions:
 class Executable:
     """`run(*inputs)` returns a tuple of outputs. It overwrites the inputs that were donated."""
 
-    def __init__(self, cuda: Cuda, program: Program) -> None:
-        program = plan(program)
-        actions = _Actions(cuda, program)
+    def __init__(self, cuda: Cuda, program: Program, wrap: Wrapper = lambda _, x: x) -> None:
+        actions = _Actions(cuda, program, wrap)
         self.cuda, self.body = cuda, actions.block(program.steps)
         self.temporary_bytes, self.offsets = program.arena_bytes, list(program.offsets.values())
         buffers = list(actions.slots)

@@ -58,15 +58,6 @@ def _in_memory_order(loops: Loops, *operands: Expression) -> Loops:
     return loops
 
 
-def _narrow(product: Product) -> tuple[Expression, Expression]:
-    pair = product.left, product.right
-    if all(x.operation is convert_p and x.dtype == dtypes.FLOAT32 for x in pair):
-        left, right = (x.operands[0] for x in pair)
-        if left.dtype == right.dtype and dtypes.is_half(left.dtype):
-            return left, right
-    return pair
-
-
 def _packed(make: Expressions, operand: Expression, groups: Sequence[Loops]) -> Nest:
     """A nest that writes the operand as matrices, along the direction in which it reads."""
     batch, down, across = groups
@@ -85,7 +76,7 @@ def product_steps(make: Expressions, product: Product) -> Iterator[Launch | Mult
         for nest in as_nests(make, product):
             yield from nest_launches(make, nest)
         return
-    left, right = _narrow(product)
+    left, right = product.narrow_operands()
     batch, summed = product.batch, _in_memory_order(product.summed, left, right)
     rows, columns = _in_memory_order(product.rows, left), _in_memory_order(product.columns, right)
     matrices = []

@@ -10,6 +10,7 @@ from minijax.backends.gpu.builder import GpuModule
 from minijax.backends.gpu.kernels import kernel_text
 from minijax.backends.gpu.steps import Launch
 from minijax.backends.llvm.binding import compiler_identity, compiling, llvm, once, parsed
+from minijax.backends.llvm.builder import Module
 
 # The driver compiles this PTX for any later card too.
 ARCHITECTURE, PTX_VERSION = "sm_80", "+ptx78"
@@ -36,7 +37,7 @@ def build_module(launches: Iterable[Launch]) -> tuple[GpuModule, dict[Launch, st
     return module, names
 
 
-def to_ptx(module: GpuModule) -> str:
+def to_ptx(module: Module) -> str:
     machine, cache = _compiler()
     if found := cache.load(key := cache.key(str(module))):
         return found[0].decode()

@@ -46,6 +46,7 @@ from minijax.lowering.fusion.program import (
 
 LARGEST_SHARE = 2**14  # elements of a nest for one team; a launch takes about as long
 LARGEST_SERIAL = 16  # elements of a nest for which one thread beats a team
+MOST_REPEATED = 2**19  # elements of shared work, over all teams, that cost less than a launch
 MOST_NESTS, MOST_BUFFERS = 400, 400  # a kernel's parameters have 4 KiB
 
 
@@ -152,6 +153,11 @@ def resident_loop(make: Expressions, loop: Loop) -> list[Step] | None:
     for division in divisions(nests):
         count = division.count
         share = max((x.size // (count if x in division.loops else 1) for x in every), default=1)
+        repeated = sum(nest.size for nest in every if nest not in division.loops)
+        if count > 1 and count * repeated > max(
+            MOST_REPEATED, 4 * sum(x.size for x in division.loops)
+        ):
+            continue
         teams = [1] if share <= LARGEST_SERIAL * (4 if count >= ENOUGH_THREADS else 1) else []
         teams += [min(BLOCK, power_of_two(max(share, WARP)))] if share <= LARGEST_SHARE else []
         for team in teams:

@@ -81,6 +81,7 @@ class Module:
     def part(self, names: Sequence[str]) -> Module:
         """A module that defines these functions, and declares the others."""
         part = copy.copy(self)
+        part.declarations = dict(self.declarations)
         part.definitions = {name: self.definitions[name] for name in names}
         return part
 

@@ -72,7 +72,10 @@ def _sign(b: Builder, x: Value) -> Value:
 def _logical_shift(shift: Emitter) -> Emitter:
     def emit(b: Builder, x: Value, count: Value) -> Value:
         bits, count = (b.bitcast(each, dtypes.unsigned(x.dtype)) for each in (x, count))
-        return b.bitcast(b.select(count < 8 * x.dtype.itemsize, shift(bits, count), 0), x.dtype)
+        width = 8 * x.dtype.itemsize
+        # Without the mask, LLVM leaves the test to a GPU's shift, which sees only 32 bits of it.
+        shifted = shift(bits, count & 63 if width == 64 else count)
+        return b.bitcast(b.select(count < width, shifted, 0), x.dtype)
 
     return emit
 

@@ -29,6 +29,17 @@ FEWEST_ROWS = 4
 LARGEST_ROW = 2**18  # bytes; beyond this a row's values leave the cache anyway
 LOOK_BACK = 12  # kernels
 
+# Why a nest starts a kernel.
+FENCED = "a loop, a branch, a library call or an update in place comes between them"
+UNRELATED = "they share no large array"
+TOO_EARLY = "it also needs the result of a kernel that comes between them"
+TOO_LONG = "together they would be too much code for one loop"
+NO_EPILOGUE = "only elementwise work on a product's own result can follow it in one kernel"
+NO_ROWS = "the kernel before it runs as one row, and this one is worth several threads"
+SCATTERS = "a scatter may write anywhere in its result"
+OTHER_ROWS = "it reads across the rows of the kernel before it, or has other rows"
+FEW_ROWS = "the rows that they share are too few for the threads or too long for the cache"
+
 
 def row_depth(offset: Index, buffer: Buffer, variables: Sequence[Variable]) -> int:
     """For how many leading variables `offset` stays in their own contiguous part of the buffer."""
@@ -91,17 +102,21 @@ class Grouping:
         touched.update((store.buffer, None) for store in nest.stores if store.mode is Mode.UPDATE)
         producers = self._producers(touched)
         latest = max(map(self.kernels.__getitem__, producers), default=0)
+        refusals = []
         for kernel in self._candidates(nest, producers, touched):
             too_early = self.kernels[kernel] < latest
-            if not (too_early and kernel in self.needed) and self._join(kernel, nest):
+            refusal = TOO_EARLY if too_early and kernel in self.needed else self._join(kernel, nest)
+            if refusal is None:
                 if too_early:
                     self._move_to_end(kernel)
                 kernel.instructions.append(instruction)
                 self.needed.update(each for each in producers if each is not kernel)
                 self.writers[nest.stores[0].buffer].append(kernel)
                 return
+            refusals.append(refusal)
+        why = refusals[0] if refusals else UNRELATED if self.kernels else FENCED
         depth = 0 if nest.size <= SMALL_NEST else len(nest.independent)
-        self.add_kernel(Kernel([nest], depth, [instruction]))
+        self.add_kernel(Kernel([nest], depth, [instruction], why_apart=why))
 
     def _candidates(
         self, nest: Nest, producers: Sequence[Kernel], touched: Collection[Buffer]
@@ -115,27 +130,29 @@ class Grouping:
             if nest.size <= SMALL_NEST or any(load.detail in large for load in kernel.all_loads()):
                 yield kernel
 
-    def _join(self, kernel: Kernel, nest: Nest) -> bool:
+    def _join(self, kernel: Kernel, nest: Nest) -> str | None:
+        """Put the nest into the kernel, or say why not."""
         if sum(len(each.expressions) for each in (*kernel.nests, nest)) > LARGEST_KERNEL:
-            return False
+            return TOO_LONG
         if isinstance(kernel, Product):
-            return not nest.reduced and self._merge(kernel, nest)
+            return None if not nest.reduced and self._merge(kernel, nest) else NO_EPILOGUE
         depth = self._common_depth(kernel, nest)
-        if depth is None:
-            return False
+        if isinstance(depth, str):
+            return depth
         kernel.depth = depth
         if not self._merge(kernel, nest):
             kernel.nests.append(nest)
-        return True
+        return None
 
-    def _common_depth(self, kernel: Kernel, nest: Nest) -> int | None:
-        """The depth of the kernel with this nest in it, or None if it does not belong there."""
+    def _common_depth(self, kernel: Kernel, nest: Nest) -> int | str:
+        """The depth of the kernel with this nest in it, or why it does not belong there."""
         if not kernel.depth:
-            return 0 if max(each.size for each in (kernel.nests[0], nest)) <= SMALL_NEST else None
+            is_small = max(each.size for each in (kernel.nests[0], nest)) <= SMALL_NEST
+            return 0 if is_small else NO_ROWS
         if any(
             store.mode is Mode.UPDATE for each in (kernel.nests[0], nest) for store in each.stores
         ):
-            return None
+            return SCATTERS
         rows = kernel.nests[0].variables[: kernel.depth]
         depth = _shared_prefix(rows, nest.independent)
         stores = _stores_by_buffer(kernel.nests)
@@ -145,7 +162,9 @@ class Grouping:
                     depth = min(depth, row_depth(offset, load.detail, rows[:depth]))
         count = extent_of(rows[:depth])
         fits = 4 * max(nest.size, kernel.nests[0].size) <= count * LARGEST_ROW
-        return depth if depth == kernel.depth or (count >= FEWEST_ROWS and fits) else None
+        if depth == kernel.depth or (count >= FEWEST_ROWS and fits):
+            return depth
+        return FEW_ROWS if depth else OTHER_ROWS
 
     def _merge(self, kernel: Kernel, nest: Nest) -> bool:
         """Put the nest's stores into a loop of the kernel that has the same variables."""

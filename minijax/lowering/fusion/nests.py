@@ -6,7 +6,7 @@ for i < 8: y[i] = f(x[i])   =>   for j < 2, k < 4: y[4*j + k] = f(x[4*j + k])
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from minijax.core.trace import Primitive
 from minijax.lowering.fusion.expressions import NOT_NEGATIVE, Buffer, Expressions, Substitution
@@ -44,10 +44,15 @@ def substituted(
     return Nest(loops, stores, tuple(v for v in nest.reduced if v in loops), nest.ordered)
 
 
-def collapse(make: Expressions, nest: Nest) -> Nest:
-    """Neighbouring loops that walk all memory as one loop would become that loop."""
+def collapse(
+    make: Expressions, nest: Nest, apart: Collection[Variable] = (), last: Collection[Variable] = ()
+) -> Nest:
+    """Neighbouring loops that walk all memory as one loop would become that loop.
+
+    It has the name of the innermost. Loops in `apart` join none, and those in `last` no inner one.
+    """
     indices = list(indices_of(nest))
-    fixed = set(nest.ordered).union(
+    fixed = {*nest.ordered, *apart}.union(
         *(
             a.variables
             for index in indices
@@ -61,6 +66,7 @@ def collapse(make: Expressions, nest: Nest) -> Nest:
         outer = runs[-1][-1] if runs else inner
         joins = (
             outer is not inner
+            and outer not in last
             and fixed.isdisjoint((outer, inner))
             and (outer in nest.reduced) == (inner in nest.reduced)
             and all(x.terms.get(outer, 0) == x.terms.get(inner, 0) * inner.extent for x in indices)
@@ -68,7 +74,7 @@ def collapse(make: Expressions, nest: Nest) -> Nest:
         runs.append([*runs.pop(), inner] if joins else [inner])
     if len(runs) == len(nest.variables):
         return nest
-    loops = [Variable(run[0].name, extent_of(run)) if run[1:] else run[0] for run in runs]
+    loops = [Variable(run[-1].name, extent_of(run)) if run[1:] else run[0] for run in runs]
     values = {old: ZERO for run in runs for old in run[:-1]}
     values |= {run[-1]: index_of(loop) for run, loop in zip(runs, loops) if run[1:]}
     stores = substituted(make, nest, values, loops).stores

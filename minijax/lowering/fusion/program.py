@@ -12,6 +12,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from minijax.core import dtypes
 from minijax.core.trace import Primitive
 from minijax.lowering.fusion.expressions import (
     LOAD,
@@ -24,6 +25,7 @@ from minijax.lowering.fusion.expressions import (
 )
 from minijax.lowering.fusion.index import Index, Variable, extent_of
 from minijax.lowering.hlo.graph import Instruction
+from minijax.primitives.elementwise import convert_p
 
 
 class Mode(enum.Enum):
@@ -114,6 +116,7 @@ class Kernel(Step):
     depth: int
     instructions: list[Instruction]  # the stored values that it computes
     local: list[Buffer] = dataclasses.field(default_factory=list)
+    why_apart: str = "a matrix product starts a kernel of its own"  # from the kernel before it
 
     def all_loads(self) -> Iterator[Expression]:
         return (load for nest in self.nests for load in nest.loads)
@@ -138,6 +141,15 @@ class Product(Kernel):
     right: Expression  # of batch, summed and columns
     total: Expression
     allows_tf32: bool = False  # float32 operands may be rounded for a GPU's tensor cores
+
+    def narrow_operands(self) -> tuple[Expression, Expression]:
+        """The operands, before they were widened if both were of one 16-bit dtype."""
+        pair = self.left, self.right
+        if all(x.operation is convert_p and x.dtype == dtypes.FLOAT32 for x in pair):
+            left, right = (x.operands[0] for x in pair)
+            if left.dtype == right.dtype and dtypes.is_half(left.dtype):
+                return left, right
+        return pair
 
     def operand_loads(self) -> list[Expression]:
         return [each for each in in_order([self.left, self.right]) if each.operation is LOAD]
@@ -229,6 +241,11 @@ class Program:
     small: list[Buffer]  # temporary homes in loops, which may become registers
     arena_bytes: int
     make: Expressions
+
+
+def kernels_of(program: Program) -> list[Kernel | LibraryCall]:
+    """The steps that compute something, in the order by which a user numbers them."""
+    return [step for step in all_steps(program.steps) if isinstance(step, Kernel | LibraryCall)]
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:

@@ -38,9 +38,9 @@ LONGEST_FORMULA = 100
 
 
 class _Printer:
-    def __init__(self, program: Program) -> None:
-        self.names = {buffer: f"in{n}" for n, buffer in enumerate(program.inputs)}
-        self.names |= {buffer: f"out{n}" for n, buffer in enumerate(program.outputs)}
+    def __init__(self, inputs: Sequence[Buffer] = (), outputs: Sequence[Buffer] = ()) -> None:
+        self.names = {buffer: f"in{n}" for n, buffer in enumerate(inputs)}
+        self.names |= {buffer: f"out{n}" for n, buffer in enumerate(outputs)}
 
     def name(self, buffer: Buffer) -> str:
         prefix = "t" if buffer.value is None else "constant"
@@ -118,8 +118,12 @@ class _Printer:
                 yield from ("  " + line for line in self.steps(block))
 
 
+def kernel_text(kernel: Kernel) -> str:
+    return "\n".join(_Printer().kernel(kernel))
+
+
 def program_text(program: Program) -> str:
-    printer = _Printer(program)
+    printer = _Printer(program.inputs, program.outputs)
     inputs = ", ".join(f"{printer.name(b)}: {b.aval.str_short()}" for b in program.inputs)
     outputs = ", ".join(f"{printer.name(b)}: {b.aval.str_short()}" for b in program.outputs)
     head = f"program({inputs}) -> ({outputs}), {program.arena_bytes} temporary bytes"

@@ -4,7 +4,7 @@ No pass changes a NaN, an infinity, the sign of a zero or a rounding, with two e
 multiplication may fuse with an addition, and a reduction or a product may change its order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from minijax.lowering.hlo.graph import Computation, Rule, rewrite
 from minijax.lowering.passes.algebra import simplify_algebra
@@ -19,6 +19,7 @@ from minijax.lowering.passes.empty_arrays import remove_empty
 from minijax.lowering.passes.hoisting import hoist_invariants
 from minijax.lowering.passes.long_reductions import split_long_reduction
 from minijax.lowering.passes.movement import simplify_movement
+from minijax.lowering.passes.reports import PassReport, compare, counted
 from minijax.lowering.passes.small_products import expand_small_product
 
 LOCAL_RULES = (
@@ -33,8 +34,25 @@ LOCAL_RULES = (
 )
 
 
-def optimize(computation: Computation, device_rules: Sequence[Rule] = ()) -> Computation:
-    computation = split_complex(remove_dead_code(computation))
-    computation = rewrite(computation, *device_rules, *LOCAL_RULES)
-    computation = remove_dead_code(hoist_invariants(computation))
-    return contract(combine_sums(computation))
+def optimize(
+    computation: Computation,
+    device_rules: Sequence[Rule] = (),
+    reports: list[PassReport] | None = None,
+) -> Computation:
+    """If `reports` is given, one is added to it for each pass and rule."""
+
+    def run(graph: Computation, *passes: Callable[[Computation], Computation]) -> Computation:
+        for each in passes:
+            before, graph = graph, each(graph)
+            if reports is not None:
+                reports.append(compare(each.__name__, before, graph))
+        return graph
+
+    computation, rules = (
+        run(computation, remove_dead_code, split_complex),
+        (*device_rules, *LOCAL_RULES),
+    )
+    if reports is not None:
+        rules = tuple(counted(rule, reports) for rule in rules)
+    computation = rewrite(computation, *rules)
+    return run(computation, hoist_invariants, remove_dead_code, combine_sums, contract)

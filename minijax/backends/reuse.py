@@ -1,32 +1,14 @@
-"""What `jit` asks of a back end, for whichever device it is given."""
+"""Reusing memory on any device: donated buffers, and the pools of freed ones."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
-from minijax.backends.cpu import executable as cpu
 from minijax.backends.cpu import memory
-from minijax.backends.gpu import executable as gpu
-from minijax.backends.gpu.device import RULES, GpuDevice, connected
+from minijax.backends.gpu.device import GpuDevice, connected
 from minijax.core.abstract import ShapedArray
 from minijax.core.devices import Device
-from minijax.lowering.fusion.program import Program
-from minijax.lowering.hlo.graph import Rule
-
-Executable = cpu.Executable | gpu.Executable
-
-
-def rules_for(platform: str) -> Sequence[Rule]:
-    """The rewrites of the graph that only this platform wants."""
-    return RULES if platform == "gpu" else ()
-
-
-def build(device: Device, program: Program, out_avals: Sequence[ShapedArray]) -> Executable:
-    if isinstance(device, GpuDevice):
-        return gpu.Executable(device.cuda, program)
-    return cpu.Executable(program, out_avals)
 
 
 def _references(holder: list[Any]) -> int:

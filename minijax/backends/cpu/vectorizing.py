@@ -1,35 +1,31 @@
-"""Schedules: how the loops of a nest are cut into blocks, vectorised and unrolled.
-
-A schedule changes the order of the work, never the work. It depends on the processor but not on the
-number of threads, so a reduction gives the same bits however many there are.
-"""
+"""Which loop of a nest runs in lanes and which are unrolled: by a cost model, or by a schedule."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from minijax.backends.cpu.schedules import NestSchedule
 from minijax.backends.cpu.target import target
-from minijax.lowering.fusion.expressions import NOT_NEGATIVE
+from minijax.lowering.fusion.expressions import Expressions
 from minijax.lowering.fusion.index import (
-    Clamp,
     Index,
     Loaded,
     Variable,
     extent_of,
     index_of,
 )
-from minijax.lowering.fusion.nests import MATHS_COST, indices_of, operation_cost
+from minijax.lowering.fusion.nests import MATHS_COST, collapse, indices_of, operation_cost
 from minijax.lowering.fusion.program import Mode, Nest
 
 LONGEST_SHUFFLED_STRIDE = 4
-MOST_BORDERS = 6
 UNROLLING_BUDGET = 320  # expressions after unrolling
 TRANSPOSED_SQUARE, JAMMED_ROWS = 8, 4
 
 
-class Schedule(NamedTuple):
+class Plan(NamedTuple):
+    """A nest's schedule, in terms of its variables."""
+
     vector: Variable | None  # the loop that runs in lanes; it becomes the innermost of its kind
     lanes: int
     unrolled: tuple[Variable, ...]
@@ -41,20 +37,6 @@ def work_of(nest: Nest) -> int:
     scattered = 8 * any(type(a) is Loaded for index in indices_of(nest) for a in index.terms)
     cost = operation_cost(nest) + 3 * (len(nest.loads) + len(nest.stores)) + scattered
     return nest.size * cost // 16
-
-
-def borders(nests: Sequence[Nest], variable: Variable) -> list[int]:
-    """Where to cut a loop so that no pad or concatenation changes sides within a part."""
-    tests = [x.index for nest in nests for x in nest.expressions if x.operation is NOT_NEGATIVE]
-    for atom in (a for nest in nests for index in indices_of(nest) for a in index.atoms()):
-        if type(atom) is Clamp:
-            tests += [atom.inner - atom.low, atom.inner * -1 + atom.high]
-    cuts = set()
-    for test in tests:
-        if len(test.terms) == 1 and (step := test.terms.get(variable)):
-            cuts.add(-(test.constant // step) if step > 0 else test.constant // -step + 1)
-    inside = sorted(cut for cut in cuts if 0 < cut < variable.extent)
-    return [0, *(inside if len(inside) <= MOST_BORDERS else ()), variable.extent]
 
 
 def _lane_stride(index: Index, variable: Variable, lanes: int) -> int | None:
@@ -111,7 +93,7 @@ def _interleaving(nest: Nest, variable: Variable, lanes: int, operations: int) -
     return factor
 
 
-def _jammed(nest: Nest, vector: Variable | None, lanes: int, operations: int) -> Schedule | None:
+def _jammed(nest: Nest, vector: Variable | None, lanes: int, operations: int) -> Plan | None:
     """Rows of a cheap reduction overlap their latencies; a transposition goes by squares."""
     if operations >= MATHS_COST or len(nest.expressions) > 16 or nest.size < 256:
         return None
@@ -119,7 +101,7 @@ def _jammed(nest: Nest, vector: Variable | None, lanes: int, operations: int) ->
         outer = [v for v in nest.variables if v is not vector and v not in nest.reduced]
         is_short = vector is None or (vector in nest.reduced and vector.extent < 32 * lanes)
         if is_short and outer and outer[-1].extent >= JAMMED_ROWS and len(nest.stores) == 1:
-            return Schedule(vector, lanes if vector else 1, (), (outer[-1], JAMMED_ROWS))
+            return Plan(vector, lanes if vector else 1, (), (outer[-1], JAMMED_ROWS))
         return None
     side = min(lanes, TRANSPOSED_SQUARE)
     long = [] if nest.ordered else [v for v in nest.variables if v.extent >= side]
@@ -128,11 +110,11 @@ def _jammed(nest: Nest, vector: Variable | None, lanes: int, operations: int) ->
             load.index.stride(read) == 1 and abs(load.index.stride(written) or 0) >= side
             for load in nest.loads
         ):
-            return Schedule(written, side, (), (read, side))
+            return Plan(written, side, (), (read, side))
     return None
 
 
-def choose_schedule(nest: Nest) -> Schedule:
+def _cheapest(nest: Nest) -> Plan:
     varying = [each.dtype.itemsize for each in nest.expressions if each.variables]
     widest = max([*varying, *(store.value.dtype.itemsize for store in nest.stores)])
     lanes, operations = target().vector_bytes // max(widest, 2), operation_cost(nest)
@@ -161,69 +143,47 @@ def choose_schedule(nest: Nest) -> Schedule:
     if not unrolled and (jammed := _jammed(nest, vector, lanes, operations)):
         return jammed
     if vector is None:
-        return Schedule(None, 1, tuple(unrolled))
+        return Plan(None, 1, tuple(unrolled))
     factor = 1 if unrolled else _interleaving(nest, vector, lanes, operations)
-    return Schedule(vector, factor * lanes, tuple(unrolled))
+    return Plan(vector, factor * lanes, tuple(unrolled))
 
 
-class Piece(NamedTuple):
-    """`count` runs of `size` iterations of a loop, from `start`."""
-
-    start: int
-    size: int
-    count: int  # type: ignore[assignment]
-
-
-def pieces(cuts: Sequence[int], size: int) -> list[Piece]:
-    """Each part between two cuts as whole runs of `size`, and a shorter one for the rest."""
-    found = []
-    for start, stop in itertools.pairwise(cuts):
-        count, rest = divmod(stop - start, size)
-        found += [Piece(start, size, count), Piece(stop - rest, rest, 1)]
-    return [piece for piece in found if piece.size and piece.count]
+def _following(schedule: NestSchedule, nest: Nest) -> Plan:
+    """A loop that has one step in this block is not in the nest, and needs nothing."""
+    loops = {variable.name: variable for variable in nest.variables}
+    factors = [
+        (loops[name], factor) for name, factor in dict(schedule.unroll).items() if name in loops
+    ]
+    whole = tuple(v for v in nest.variables if dict(factors).get(v, 0) >= v.extent)
+    jammed = next((each for each in factors if each[0] not in whole), None)
+    return Plan(loops.get(schedule.vectorize or ""), schedule.lanes, whole, jammed)
 
 
-class Tiling(NamedTuple):
-    """Loops cut into blocks: in a block `outer` are fixed, `tiled` is cut and `inner` are whole."""
-
-    outer: tuple[Variable, ...]
-    tiled: Variable | None
-    inner: tuple[Variable, ...]
-    pieces: Sequence[Piece]
-
-    @property
-    def block_count(self) -> int:
-        return extent_of(self.outer) * sum(piece.count for piece in self.pieces)
-
-    @property
-    def block_size(self) -> int:
-        return max(piece.size for piece in self.pieces) * extent_of(self.inner)
-
-
-def _tile_size(extent: int, wanted: int, multiple: int) -> int:
-    """Close to `wanted`; a divisor if there is one, since a remainder needs code of its own."""
-    if 4 * extent <= 5 * wanted:
-        return extent
-    for unit in (multiple, max(1, multiple // 4)):
-        sizes = range(wanted * 5 // 4 // unit * unit, wanted // 2, -unit)
-        if found := [size for size in sizes if extent % size == 0]:
-            return min(found, key=lambda size: abs(size - wanted))
-    even = -(-extent // -(-extent // wanted))
-    return min(extent, -(-even // multiple) * multiple)
+def plan_nest(make: Expressions, nest: Nest, schedule: NestSchedule | None) -> tuple[Nest, Plan]:
+    """The nest with its loops in order and joined where they can be, and the plan for those."""
+    if schedule is None:
+        nest = collapse(make, nest)
+        return nest, _cheapest(nest)
+    if order := list(schedule.reorder):
+        loops = sorted(nest.variables, key=lambda v: (v in nest.reduced, order.index(v.name)))
+        nest = Nest(
+            tuple(loops), nest.stores, tuple(v for v in loops if v in nest.reduced), nest.ordered
+        )
+    unrolled = [v for v in nest.variables if v.name in dict(schedule.unroll)]
+    nest = collapse(
+        make, nest, unrolled, [v for v in nest.variables if v.name == schedule.vectorize]
+    )
+    return nest, _following(schedule, nest)
 
 
-def tile(
-    variables: Sequence[Variable], wanted: int, multiple: int = 1, nests: Sequence[Nest] = ()
-) -> Tiling:
-    """Blocks of about `wanted` iterations; where it can, a `multiple` of that many."""
-    if not variables:
-        return Tiling((), None, (), [Piece(0, 1, 1)])
-    axis = len(variables) - 1
-    while axis and extent_of(variables[axis:]) <= wanted:
-        axis -= 1
-    tiled, inner = variables[axis], tuple(variables[axis + 1 :])
-    multiple = -(-multiple // extent_of(inner)) if multiple % extent_of(inner) == 0 else 1
-    size = _tile_size(tiled.extent, max(multiple, wanted // extent_of(inner)), multiple)
-    is_innermost = any(nest.variables[-1] is tiled for nest in nests)
-    cuts = borders(nests, tiled) if is_innermost else [0, tiled.extent]
-    return Tiling(tuple(variables[:axis]), tiled, inner, pieces(cuts, size))
+def as_schedule(plan: Plan, nest: Nest) -> NestSchedule:
+    """What the plan of one block says about the kernel's own nest."""
+    unroll = {variable.name: variable.extent for variable in plan.unrolled}
+    unroll |= {plan.jammed[0].name: plan.jammed[1]} if plan.jammed else {}
+    extents = {variable.name: variable.extent for variable in nest.variables}
+    # A joined loop has the name of its innermost part.
+    unroll = {name: min(factor, extents[name]) for name, factor in unroll.items()}
+    vector = plan.vector.name if plan.vector else None
+    return NestSchedule(
+        reorder=list(extents), vectorize=vector, lanes=max(2, plan.lanes), unroll=unroll
+    )

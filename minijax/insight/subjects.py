@@ -1,0 +1,35 @@
+"""From what a user hands to `explain`, `profile` or `tune`, to the graph that it would run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from minijax.core.array import Array, as_array
+from minijax.core.devices import Device, default_place
+from minijax.core.tree import flatten
+from minijax.transforms.compilation import CompiledGraph, Schedules
+from minijax.transforms.jit import JitFunction, jit
+
+
+class Subject(NamedTuple):
+    compiled: CompiledGraph
+    device: Device
+    schedules: Schedules
+    leaves: Sequence[Any]  # the arguments that are not static
+
+    def arrays(self) -> list[Array]:
+        return list(map(as_array, self.leaves))
+
+
+def subject_of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject:
+    if isinstance(compiled := getattr(function, "_compiled_graph", None), CompiledGraph):
+        return Subject(compiled, default_place().device, (), flatten((args, kwargs))[0])
+    if not callable(function):
+        raise TypeError(f"Expected a function, and then its arguments, but got {function!r:.80}.")
+    jitted = function if isinstance(function, JitFunction) else jit(function)
+    lowered = jitted.lower(*args, **kwargs)
+    leaves = jitted._flatten(args, kwargs)[1]
+    return Subject(
+        lowered._specialization.compiled, lowered._place.device, lowered._schedules, leaves
+    )

@@ -1,0 +1,20 @@
+"""Schedules of CPU kernels, and the search for faster ones. The submodules are internal."""
+
+from minijax.backends.cpu.schedules import (
+    KernelSchedule,
+    NestSchedule,
+    ProductSchedule,
+    ScheduleError,
+)
+from minijax.tuning.report import Trial, TuningReport
+from minijax.tuning.tuner import tune
+
+__all__ = [
+    "KernelSchedule",
+    "NestSchedule",
+    "ProductSchedule",
+    "ScheduleError",
+    "Trial",
+    "TuningReport",
+    "tune",
+]
