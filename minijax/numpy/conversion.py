@@ -114,7 +114,7 @@ def _check_order(name: str, order: str | None) -> None:
 
 
 def _new_array(value: Any, dtype: DType | None, copy: bool | None, device: Any) -> Array:
-    if type(value) not in _ON_HOST and not isinstance(value, Array) and is_foreign_gpu_array(value):
+    if type(value) not in _ON_HOST and is_foreign_gpu_array(value):
         return placed(from_gpu_array(value, copy, dtype), device)
     result = unplaced(value, dtype, copy=stays_on_host(device))
     if result is not value:
@@ -166,7 +166,9 @@ def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: Any
     if isinstance(x, np.ndarray) and x.dtype == target:
         return put(x, device)
     result = _cast(operand("astype", x), target)
-    return _new_array(x, None, copy, device) if result is x else placed(result, device)
+    if result is x and not copy and device is None:
+        return result
+    return placed(_copied(result) if copy and result is x else result, device)
 
 
 def copy(a: ArrayLike, order: str | None = None) -> Array:

@@ -35,6 +35,8 @@ def require_array(x: Array, use: str) -> ConcreteArray:
 
 
 def is_foreign_gpu_array(value: Any) -> bool:
+    if isinstance(value, Array) or hasattr(value, "__jax_array__"):  # a wrapper may forward ours
+        return False
     # PyTorch's interface raises for some tensors that DLPack can describe.
     if hasattr(type(value), _INTERFACE) and hasattr(value, "__dlpack_device__"):
         return value.__dlpack_device__()[0] in _DLPACK_GPU
