@@ -62,7 +62,7 @@ from minijax.transforms.remat import checkpoint
 from minijax.transforms.vmap import vmap
 
 if TYPE_CHECKING:  # at run time these come on first use
-    from minijax import nn, random, scipy, tuning
+    from minijax import nn, onnx, random, scipy, tuning
     from minijax.api import (
         ad_checkpoint,
         custom_batching,
@@ -161,6 +161,7 @@ __all__ = [
     "numpy",
     "numpy_dtype_promotion",
     "numpy_rank_promotion",
+    "onnx",
     "ops",
     "process_count",
     "process_index",
@@ -186,7 +187,7 @@ __all__ = [
 ]
 
 
-_LAZY_PACKAGES = ("nn", "random", "scipy", "tuning")
+_LAZY_PACKAGES = ("nn", "onnx", "random", "scipy", "tuning")
 _LAZY_FUNCTIONS = {
     "explain": "insight.explanation",
     "profile": "insight.profiling",
