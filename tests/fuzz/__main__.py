@@ -2,14 +2,17 @@
 
 import argparse
 import collections
+import contextlib
 import faulthandler
 import os
 import pathlib
+import random
 import sys
 import tempfile
 import time
 
 from tests.fuzz.checking import check, for_each_program, report
+from tests.fuzz.schedules import random_schedules
 
 
 def main():
@@ -17,6 +20,7 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--unchecked", action="store_true", help="leave out the bounds checks")
+    parser.add_argument("--schedules", action="store_true", help="schedule kernels at random")
     parser.add_argument("--folder", type=pathlib.Path, help="where to write programs that fail")
     options = parser.parse_args()
     if options.count < 1:
@@ -46,7 +50,9 @@ def main():
         if counts.total() % 500 == 0 and counts.total() < options.count:
             print_counts()
 
-    for_each_program(options.count, options.seed, visit)
+    generator = random.Random(options.seed)
+    with random_schedules(generator) if options.schedules else contextlib.nullcontext():
+        for_each_program(options.count, options.seed, visit)
     running.unlink()
     print_counts()
     return bool(failures)

@@ -1,0 +1,44 @@
+"""A random legal schedule for every kernel that is compiled."""
+
+import contextlib
+from unittest import mock
+
+from minijax.backends.cpu.schedules import ProductSchedule
+from minijax.backends.cpu.tuning_log import TuningLog
+from minijax.lowering.fusion.program import Product
+from minijax.tuning.search import at_random
+from minijax.tuning.space import Space
+
+
+def _draw(kernel, generator):
+    """Beyond the tuner's own space: any size of block and tile, and several unrolled loops."""
+    space = Space(kernel)
+    setting = at_random(space, [], generator)
+    if isinstance(kernel, Product):
+        ranges = ProductSchedule.ranges(kernel)
+        for name in generator.sample(["rows", "columns", "depth"], 2):
+            setting[name] = generator.choice(ranges[name])
+        setting["tile"] = generator.choice(ranges["tile_rows"]), generator.randint(1, 4)
+    else:
+        setting["split"] = generator.randint(1, setting["split"])
+        for number, nest in enumerate(kernel.nests):
+            setting[number, "unroll"] += generator.choice(space.knobs[number, "unroll"])
+            names = [variable.name for variable in nest.variables]
+            setting[number, "reorder"] = generator.choice([(), generator.sample(names, len(names))])
+            if space.schedule(setting) is None:
+                setting[number, "unroll"] = ()
+    return space.schedule(setting)
+
+
+@contextlib.contextmanager
+def random_schedules(generator):
+    """Gives the list of the schedules that have been drawn."""
+    drawn = []
+
+    def find(log, kernel):
+        schedule = next(filter(None, (_draw(kernel, generator) for _ in range(30))), None)
+        drawn.extend([schedule] if schedule else [])
+        return schedule
+
+    with mock.patch.object(TuningLog, "find", find):
+        yield drawn
