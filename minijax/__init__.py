@@ -30,15 +30,15 @@ from minijax.api.placement import (
     effects_barrier,
     local_device_count,
     local_devices,
-    process_count,
     process_index,
-    shard_map,
 )
+from minijax.api.pmap import pmap
+from minijax.api.shard_map import shard_map
 from minijax.core.abstract import ShapeDtypeStruct
 from minijax.core.array import Array
 from minijax.core.array import abstract_value as typeof
 from minijax.core.config import config
-from minijax.core.devices import Device, devices
+from minijax.core.devices import Device, devices, process_count
 from minijax.core.dtypes import float0
 from minijax.core.sharding import NamedSharding, make_mesh
 from minijax.core.sharding import PartitionSpec as P
@@ -62,12 +62,13 @@ from minijax.transforms.remat import checkpoint
 from minijax.transforms.vmap import vmap
 
 if TYPE_CHECKING:  # at run time these come on first use
-    from minijax import nn, onnx, random, scipy, tuning
+    from minijax import aot, nn, onnx, random, scipy, tuning
     from minijax.api import (
         ad_checkpoint,
         custom_batching,
         custom_derivatives,
         debug,
+        distributed,
         dlpack,
         dtypes,
         errors,
@@ -99,6 +100,7 @@ __all__ = [
     "P",
     "ShapeDtypeStruct",
     "ad_checkpoint",
+    "aot",
     "as_jax",
     "block_until_ready",
     "check_tracer_leaks",
@@ -126,6 +128,7 @@ __all__ = [
     "device_put",
     "devices",
     "disable_jit",
+    "distributed",
     "dlpack",
     "dtypes",
     "effects_barrier",
@@ -163,6 +166,7 @@ __all__ = [
     "numpy_rank_promotion",
     "onnx",
     "ops",
+    "pmap",
     "process_count",
     "process_index",
     "profile",
@@ -187,7 +191,7 @@ __all__ = [
 ]
 
 
-_LAZY_PACKAGES = ("nn", "onnx", "random", "scipy", "tuning")
+_LAZY_PACKAGES = ("aot", "nn", "onnx", "random", "scipy", "tuning")
 _LAZY_FUNCTIONS = {
     "explain": "insight.explanation",
     "profile": "insight.profiling",

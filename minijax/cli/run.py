@@ -16,6 +16,7 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from minijax.api.aliases import as_jax
+from minijax.processes.job import end_job_on_failure, launched_count
 
 _STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
@@ -23,6 +24,8 @@ _STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "star
 def _prepare(argv: list[str], first_path: str | None) -> dict[str, Any]:
     """Set up the alias, `sys.argv` and `sys.path`, and return the globals of a new `__main__`."""
     as_jax()
+    if launched_count() != 1:
+        end_job_on_failure()
     inherited = os.environ.get("PYTHONPATH")
     folders = inherited.split(os.pathsep) if inherited else []
     if _STARTUP_FOLDER not in folders:

@@ -165,6 +165,55 @@ def common_place(places: Iterable[Place]) -> Place:
     return committed.pop() if committed else default_place()
 
 
+def local_device(backend: str | None = None) -> Device:
+    """This process's device of a platform, "cpu" or "gpu"; by default of the default platform."""
+    return _default_platform(state.settings) if backend is None else device_of(backend)
+
+
+class RemoteDevice(Device):
+    """The device of another process. It can be part of a mesh, but holds no array of ours."""
+
+    def __init__(self, like: Device, process_index: int) -> None:
+        self.id = self.process_index = process_index
+        self.platform, self.device_kind, self._like = like.platform, like.device_kind, like
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("free", "fixed"):
+            raise AttributeError(f"A device has no attribute {name!r}.")
+        message = f"{self} belongs to process {self.id}, and this is process {Device.id}."
+        raise ValueError(located(f"{message} Use a device from jax.local_devices()."))
+
+    def __repr__(self) -> str:
+        return type(self._like).__repr__(self)
+
+    def __str__(self) -> str:
+        return type(self._like).__str__(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _device_of_process, (self.platform, self.id)
+
+
+_process_count = 1
+_remote_device = functools.cache(RemoteDevice)
+
+
+def number_devices(process_index: int, process_count: int) -> None:
+    """From now on there is a device for each process of a job, with the number of its process."""
+    global _process_count
+    Device.id = Device.process_index = process_index
+    _process_count = process_count
+
+
+def process_count(backend: str | None = None) -> int:
+    """The number of processes in the job."""
+    return _process_count
+
+
+def _device_of_process(backend: str | None, process_index: int) -> Device:
+    own = local_device(backend)
+    return own if process_index == own.process_index else _remote_device(own, process_index)
+
+
 def devices(backend: str | None = None) -> list[Device]:
-    """All devices of a platform, "cpu" or "gpu"; by default of the default platform."""
-    return [_default_platform(state.settings) if backend is None else device_of(backend)]
+    """The device of each process, of the platform "cpu" or "gpu"; by default of the default one."""
+    return [_device_of_process(backend, index) for index in range(_process_count)]

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import math
 import os
+from collections.abc import Sequence, Set
 from pathlib import Path
+
+_CONTROL_GROUPS = Path("/sys/fs/cgroup")
+_share: int | None = None  # of this process, where a job has several on the host
 
 
 def _quota(root: Path) -> float:
@@ -19,9 +24,33 @@ def _quota(root: Path) -> float:
     return math.inf
 
 
-def available_processors(control_groups: Path = Path("/sys/fs/cgroup")) -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(allowed or 1, _quota(control_groups)))
+def allowed_processors() -> Set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def available_processors(control_groups: Path = _CONTROL_GROUPS) -> int:
+    return math.ceil(min(len(allowed_processors()), _quota(control_groups)))
+
+
+def fair_share(
+    own: Set[int], everyone: Sequence[Set[int]], control_groups: Path = _CONTROL_GROUPS
+) -> int:
+    """The threads for one of a host's processes, given the processors that each may use."""
+    users = collections.Counter(processor for allowed in everyone for processor in allowed)
+    share = min(sum(1 / users[each] for each in own), _quota(control_groups) / len(everyone))
+    return max(1, math.floor(share + 1e-6))
+
+
+def threads_are_chosen() -> bool:
+    """The pool and compiled code depend on the count, so it cannot change once it was asked for."""
+    return bool(thread_count.cache_info().currsize)
+
+
+def limit_threads(share: int) -> None:
+    global _share
+    _share = share
 
 
 @functools.cache
@@ -30,4 +59,5 @@ def thread_count() -> int:
     text = os.environ.get("MINIJAX_NUM_THREADS")
     if text and not (text.isdecimal() and int(text) > 0):
         raise ValueError(f"MINIJAX_NUM_THREADS must be a positive whole number, not {text!r}.")
-    return min(int(text), available_processors()) if text else available_processors()
+    most = _share or available_processors()
+    return min(int(text), most) if text else most

@@ -1,7 +1,8 @@
 """How an array is laid out over devices.
 
 A mesh is a grid of devices with named axes, and a `PartitionSpec` says which of them split each
-axis of an array. A mesh has one device here, so a shard is always the whole array.
+axis of an array. Each process has one device, and holds the whole of every array: only `shard_map`
+cuts it.
 """
 
 from __future__ import annotations
@@ -11,11 +12,11 @@ import contextlib
 import enum
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from minijax.core.devices import Device, devices
+from minijax.core.devices import Device, RemoteDevice, devices, process_count
 from minijax.core.source import located
 
 
@@ -25,7 +26,7 @@ def as_axis_names(names: Any) -> tuple[Hashable, ...]:
 
 
 class AxisType(enum.Enum):
-    """Who decides how arrays are split along a mesh axis. On one device it changes nothing."""
+    """Who decides how arrays are split along a mesh axis. It changes nothing here."""
 
     Auto = enum.auto()
     Explicit = enum.auto()
@@ -88,10 +89,11 @@ class _Grid(_ComparedByKey):
                 f"A mesh of shape {self.axis_sizes} needs its own name and a type for each axis, "
                 f"got the names {self.axis_names} and the types {self.axis_types}."
             )
-        if math.prod(self.axis_sizes) != 1:
+        if math.prod(self.axis_sizes) not in (1, process_count()):
             raise ValueError(
                 f"A mesh of shape {self.axis_sizes} needs {math.prod(self.axis_sizes)} devices, "
-                "but a platform has one. Size the mesh by jax.device_count()."
+                f"but the job has {process_count()}, one for each process, and a mesh has one or "
+                "all. Size it by jax.device_count(), after jax.distributed.initialize()."
             )
 
     @property
@@ -146,6 +148,12 @@ class Mesh(_Grid, contextlib.AbstractContextManager["Mesh"]):
         if not all(isinstance(device, Device) for device in self.devices.flat):
             raise TypeError(f"Mesh takes an array of devices, not {devices!r}.")
         super().__init__(self.devices.shape, axis_names, axis_types)
+        if len({device.process_index for device in self.devices.flat}) < self.devices.size:
+            raise ValueError(f"A mesh has one device of each process, got {devices!r}.")
+
+    @property
+    def local_devices(self) -> list[Device]:
+        return [device for device in self.devices.flat if not isinstance(device, RemoteDevice)]
 
     def _key(self) -> tuple[Any, ...]:
         return *super()._key(), *self.devices.flat
@@ -164,8 +172,10 @@ def make_mesh(
     """A mesh of the given shape over the first of `devices`."""
     types = axis_types or (AxisType.Explicit,) * len(axis_shapes)
     grid = AbstractMesh(axis_shapes, axis_names, types)
-    chosen = np.array(_all_devices() if devices is None else devices, object).reshape(-1)[:1]
-    return Mesh(chosen.reshape(grid.axis_sizes), axis_names, types)
+    given = np.array(_all_devices() if devices is None else devices, object).reshape(-1)
+    if len(given) < (count := math.prod(grid.axis_sizes)):
+        raise ValueError(f"A mesh of shape {grid.axis_sizes} needs {count} devices, got {given}.")
+    return Mesh(given[:count].reshape(grid.axis_sizes), axis_names, types)
 
 
 _all_devices = devices  # `make_mesh` has a parameter of that name
@@ -174,10 +184,19 @@ _all_devices = devices  # `make_mesh` has a parameter of that name
 class Sharding(_ComparedByKey):
     """Where the parts of an array live."""
 
-    is_fully_replicated = True
-    is_fully_addressable = True
     memory_kind = "device"
-    num_devices = 1
+
+    @property
+    def is_fully_replicated(self) -> bool:
+        return True
+
+    @property
+    def is_fully_addressable(self) -> bool:
+        return len(self.addressable_devices) == self.num_devices
+
+    @property
+    def num_devices(self) -> int:
+        return len(self.device_set)
 
     @property
     def device_set(self) -> set[Device]:
@@ -185,7 +204,7 @@ class Sharding(_ComparedByKey):
 
     @property
     def addressable_devices(self) -> set[Device]:
-        return self.device_set
+        return {device for device in self.device_set if not isinstance(device, RemoteDevice)}
 
     def shard_shape(self, global_shape: Sequence[int]) -> tuple[int, ...]:
         """The shape of the part on each device. Raises if the sharding does not fit the shape."""
@@ -197,7 +216,8 @@ class Sharding(_ComparedByKey):
 
     def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
         """Whether both put the same parts of an array on the same devices."""
-        return self.devices_indices_map((1,) * ndim) == other.devices_indices_map((1,) * ndim)
+        shape = (process_count(),) * ndim
+        return self.devices_indices_map(shape) == other.devices_indices_map(shape)
 
 
 class SingleDeviceSharding(Sharding):
@@ -237,12 +257,47 @@ class NamedSharding(Sharding):
             raise ValueError(f"{self.mesh} has no devices. Use a Mesh.")
         return set(self.mesh.devices.flat)
 
+    @property
+    def num_devices(self) -> int:
+        return math.prod(self.mesh.axis_sizes)
+
+    @property
+    def is_fully_replicated(self) -> bool:
+        return math.prod(self.part_counts(len(self.spec))) == 1
+
+    def splitting_axes(self, ndim: int) -> list[tuple[Hashable, ...]]:
+        """For each axis of an array, the mesh axes that split it."""
+        if len(self.spec) > ndim:
+            raise ValueError(f"{self.spec} has more entries than the array has axes, {ndim}.")
+        entries = [*self.spec, *[None] * (ndim - len(self.spec))]
+        return [() if entry is None else as_axis_names(entry) for entry in entries]
+
+    def part_counts(self, ndim: int) -> list[int]:
+        sizes = self.mesh.shape
+        return [math.prod(sizes[name] for name in names) for names in self.splitting_axes(ndim)]
+
     def shard_shape(self, global_shape: Sequence[int]) -> tuple[int, ...]:
-        if len(self.spec) > len(global_shape):
+        counts = self.part_counts(len(global_shape))
+        if any(size % count for size, count in zip(global_shape, counts)):
             raise ValueError(
-                f"{self.spec} has more entries than the shape {global_shape} has axes."
+                f"{self.spec} cuts the shape {tuple(global_shape)} into {tuple(counts)} parts, "
+                "which does not divide it evenly."
             )
-        return tuple(global_shape)
+        return tuple(size // count for size, count in zip(global_shape, counts))
+
+    def devices_indices_map(self, global_shape: Sequence[int]) -> dict[Device, tuple[slice, ...]]:
+        indices, sizes = super().devices_indices_map(global_shape), self.mesh.shape
+        cuts = list(zip(self.splitting_axes(len(global_shape)), self.shard_shape(global_shape)))
+
+        def part(position: dict[Hashable, int], names: Sequence[Hashable], run: int) -> slice:
+            number, count = 0, 1
+            for name in names:
+                number, count = number * sizes[name] + position[name], count * sizes[name]
+            return slice(number * run, (number + 1) * run) if count > 1 else slice(None)
+
+        for place, device in np.ndenumerate(cast(Mesh, self.mesh).devices):
+            indices[device] = tuple(part(dict(zip(sizes, place)), *each) for each in cuts)
+        return indices
 
     def _key(self) -> tuple[Any, ...]:
         return self.mesh, self.spec
@@ -261,7 +316,7 @@ def named_device(target: Any) -> Device | None:
         )
     if isinstance(target, NamedSharding) and not isinstance(target.mesh, Mesh):
         return None
-    (device,) = target.addressable_devices
+    (device,) = target.addressable_devices or target.device_set
     return device
 
 

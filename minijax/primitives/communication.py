@@ -44,9 +44,16 @@ class ForeignCall(NamedTuple):
 
 
 class Group(Protocol):
-    """The processes along one axis of a mesh, and the ways to run an exchange between them."""
+    """The processes along one axis of a mesh, and the ways to run an exchange between them.
+
+    Its `str` is the same on all processes of the job.
+    """
 
     size: int
+    index: int  # of this process
+
+    def agree(self, plan: str) -> None:
+        """Raise unless all processes of the job are about to run the exchanges in this text."""
 
     def on_host(self, exchange: Exchange, x: np.ndarray) -> np.ndarray: ...
 
@@ -70,4 +77,18 @@ def _numpy(x: np.ndarray, *, group: Group, exchange: Exchange) -> Any:
     return group.on_host(exchange, x)
 
 
+def describe(x: ShapedArray, *, group: Group, exchange: Exchange) -> str:
+    """One line of a plan."""
+    pairs = f" by {exchange.pairs}" if exchange.pairs else ""
+    return f"{exchange.kind.name.lower()}{pairs} of {x} across {group}"
+
+
+def _agree(*, group: Group, plan: str) -> list[Any]:
+    group.agree(plan)
+    return []
+
+
 exchange_p = Primitive("exchange", shape=_shape, numpy=_numpy, effectful=True, library=True)
+agree_p = Primitive(
+    "agree", shape=lambda **_: [], numpy=_agree, multiple_results=True, effectful=True, library=True
+)
