@@ -34,6 +34,7 @@ API_MODULES = (
     "experimental",
     "extend",
     "flatten_util",
+    "hlo",
     "image",
     "ops",
     "sharding",
