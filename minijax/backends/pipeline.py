@@ -70,11 +70,7 @@ class Pipeline:
         """All the IR, with the functions that a process compiles only once."""
         if self.platform == "gpu":
             return build_module(launches_of(self.gpu_program))[0]
-        whole = self.driver.module.part(list(self.driver.module.definitions))
-        for build in self.driver.module.shared.values():
-            build(whole)
-        whole.is_cold = False
-        return whole
+        return self.driver.whole_module()
 
     def assembly(self) -> str:
         return to_ptx(self.module) if self.platform == "gpu" else target().assembly(self.module)

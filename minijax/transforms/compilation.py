@@ -20,6 +20,7 @@ from minijax.core.trace import (
     HigherOrderPrimitive,
     Params,
     Primitive,
+    Tracer,
     check_finite,
     require_concrete,
 )
@@ -85,6 +86,8 @@ class CompiledGraph:
 
     def check_arguments(self, arrays: Sequence[Array]) -> None:
         """Compiled code trusts its arguments, so a caller that has not traced them must ask."""
+        if any(isinstance(x, Tracer) and not x.owner.finished for x in arrays):
+            raise TypeError(located(f"{self.name} is compiled code, which cannot be transformed."))
         require_concrete(arrays)
         found, wanted = (
             [x.str_short() for x in each] for each in (avals_of(arrays), self.in_avals)

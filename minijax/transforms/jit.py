@@ -330,6 +330,12 @@ def jit(
     return JitFunction(fun, Options(static, donated, device, schedules_in(compiler_options)))
 
 
+def as_jitted(fun: Any) -> JitFunction:
+    if not callable(fun):
+        raise TypeError(f"Expected a function, and then its arguments, but got {fun!r:.80}.")
+    return fun if isinstance(fun, JitFunction) else jit(fun)
+
+
 def forget(fun: Callable[..., Any]) -> None:
     """Forget the traces and code of one function, whatever options it was jitted with."""
     for cache in _caches.get(id(fun._fun if isinstance(fun, JitFunction) else fun), {}).values():

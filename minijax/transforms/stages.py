@@ -55,7 +55,7 @@ class Specialization:
         return self._compiled
 
 
-def _without_static(in_tree: PyTreeDef) -> PyTreeDef:
+def without_static(in_tree: PyTreeDef) -> PyTreeDef:
     def dynamic(children: list[PyTreeDef]) -> list[bool]:
         return [(child.nodes[0] or [None])[0] is not Static for child in children]
 
@@ -79,7 +79,7 @@ class Compiled:
         self._compiled = specialization.compiled
         self._executable = self._compiled.on(place.device, schedules)
         self._avals = specialization.jaxpr.in_avals[len(specialization.closure) :]
-        self._in_tree = _without_static(specialization.in_tree)
+        self._in_tree = without_static(specialization.in_tree)
 
     @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

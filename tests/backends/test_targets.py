@@ -10,9 +10,14 @@ import numpy as np
 import pytest
 
 import minijax
-from minijax.backends.cpu import entry, microkernel, threads, vectorizing
+from minijax.backends.cpu import entry, threads
 from minijax.backends.cpu.driver import Driver
-from minijax.backends.cpu.target import Processor, Target, chosen_processor
+from minijax.backends.cpu.target import (
+    Target,
+    chosen_processor,
+    compiling_for,
+    named_processor,
+)
 from minijax.backends.llvm.binding import llvm
 from minijax.backends.llvm.builder import Module
 from minijax.backends.pipeline import Pipeline
@@ -59,30 +64,20 @@ def modules_of(function, *args):
     return Driver(Pipeline(lower(jaxpr, closed.consts), "cpu").program).module
 
 
-@pytest.mark.parametrize(
-    ("processor", "every"),
-    [
-        (Processor("aarch64-unknown-linux-gnu", "generic", "+neon"), 1),
-        (Processor("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f"), 8),
-    ],
-    ids=["aarch64", "avx512"],
-)
-def test_the_operation_table_compiles_for_another_processor(processor, every, monkeypatch):
-    llvm().initialize_all_targets()
-    llvm().initialize_all_asmprinters()
-    other = Target(processor)
-    for user in (microkernel, threads, vectorizing):
-        monkeypatch.setattr(user, "target", lambda: other)
+@pytest.mark.parametrize(("name", "every"), [("aarch64", 1), ("skylake-avx512", 8)])
+def test_the_operation_table_compiles_for_another_processor(name, every):
+    other = Target(named_processor(name, "name"))
     runtime, square = Module(), np.ones((200, 200), np.float32)
-    entry._build_call(runtime)
-    threads._build_work(runtime, 4)
-    threads._build_worker(runtime)
-    threads._build_parallel_for(runtime, 4)
     rows = [row for row in all_rows().values() if row.traceable][::every]
-    modules = [runtime, modules_of(lambda x: minijax.numpy.sin(x.T @ x @ x.T), square)]
-    modules += [modules_of(row.function, *row.sample()) for row in rows]
-    for build in {name: build for m in modules for name, build in m.shared.items()}.values():
-        build(modules[0])
+    with compiling_for(other):
+        entry._build_call(runtime)
+        threads._build_work(runtime, 4)
+        threads._build_worker(runtime)
+        threads._build_parallel_for(runtime, 4)
+        modules = [runtime, modules_of(lambda x: minijax.numpy.sin(x.T @ x @ x.T), square)]
+        modules += [modules_of(row.function, *row.sample()) for row in rows]
+        for build in {name: build for m in modules for name, build in m.shared.items()}.values():
+            build(modules[0])
     machine_code = 62 if other.is_x86 else 183  # in the ELF header
     for module in modules:
         assert other.is_x86 or "llvm.x86" not in str(module)

@@ -57,6 +57,8 @@ LIBRARY_CALL_WORK = 2**16
 class Driver:
     """Builds the module of a program. Its attributes tell the caller what to pass."""
 
+    is_hosted = True  # by Python, so it has the pool of threads, signals and a stack to spare
+
     def __init__(
         self, program: Program, schedules: Mapping[Kernel, Schedule] | None = None
     ) -> None:
@@ -88,7 +90,7 @@ class Driver:
         b.finish(b.constant(Status.DONE, INT64))
         b.start(setup)
         self.arena_bytes = program.arena_bytes + self.scratch_bytes
-        self.takes_arena = self.arena_bytes > LARGEST_STACK_ARENA
+        self.takes_arena = self.arena_bytes > LARGEST_STACK_ARENA or not self.is_hosted
         b.store(
             self.arena,
             self._array(len(arrays) + 1) if self.takes_arena else b.allocate(self.arena_bytes),
@@ -97,11 +99,22 @@ class Driver:
         b.jump(body)
         b.define("program")
 
+    def whole_module(self) -> Module:
+        """The module with the shared functions that it calls, which a process compiles apart."""
+        whole = self.module.part(list(self.module.definitions))
+        for build in self.module.shared.values():
+            build(whole)
+        whole.is_cold = False
+        return whole
+
     def _array(self, position: int) -> Value:
         return array_data(self.b, self.b.arguments[0], position)
 
     def _descriptor(self, word: int) -> Value:
         return self.b.load(self.b.element(self._array(0), POINTER, word), POINTER)
+
+    def _constant(self, number: int) -> Value:
+        return self._descriptor(CONSTANTS + number)
 
     def _in_arena(self, offset: int) -> Value:
         return self.b.element(self.b.load(self.arena, POINTER), UINT8, offset)
@@ -115,9 +128,7 @@ class Driver:
         if home in self.program.offsets:
             return self._in_arena(self.program.offsets[home])
         if home.value is not None:
-            return self._descriptor(
-                CONSTANTS + self.constants.setdefault(home, len(self.constants))
-            )
+            return self._constant(self.constants.setdefault(home, len(self.constants)))
         return self._array(1 + self.positions[home])
 
     def _pass(self, first: Value, buffers: Sequence[Buffer]) -> None:
@@ -172,7 +183,8 @@ class Driver:
             self.names[code] = f"kernel{len(self.names)}"
             task.function.define(self.names[code])
         function = b.symbol(self.names[code])
-        threads = thread_count() if task.blocks > 1 and task.schedule.parallel else 1
+        is_parallel = task.blocks > 1 and task.schedule.parallel and self.is_hosted
+        threads = thread_count() if is_parallel else 1
         self.scratch_bytes = max(self.scratch_bytes, threads * task.scratch_bytes)
         self._pass(self._in_arena(self.program.arena_bytes), task.buffers)
         if threads > 1:
@@ -205,12 +217,18 @@ class Driver:
             work = self._steps(loop.condition, in_loop=True)
             leave_if(~b.load(self.address(loop.flag), BOOL))
             work += self._steps(loop.body, in_loop=True)
-            fuel = b.load(self.fuel, INT64) - (work + 8)
-            b.store(self.fuel, fuel)
-            with b.when(fuel < 0, rarely=True):  # so that Ctrl-C ends even an endless loop
-                b.store(self.fuel, b.constant(WORK_BETWEEN_POLLS, INT64))
-                with b.when(b.call("interrupted", [], INT32).differs(0)):
-                    b.finish(b.constant(Status.INTERRUPTED, INT64))
+            if self.is_hosted:
+                self._poll(work)
+
+    def _poll(self, work: int) -> None:
+        """So that Ctrl-C ends even an endless loop."""
+        b = self.b
+        fuel = b.load(self.fuel, INT64) - (work + 8)
+        b.store(self.fuel, fuel)
+        with b.when(fuel < 0, rarely=True):
+            b.store(self.fuel, b.constant(WORK_BETWEEN_POLLS, INT64))
+            with b.when(b.call("interrupted", [], INT32).differs(0)):
+                b.finish(b.constant(Status.INTERRUPTED, INT64))
 
     def _library_call(self, call: LibraryCall) -> None:
         """Python clears the first argument when the call has succeeded."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ NAMED_PROCESSORS = {
     "haswell": _VERSION_3,
     "x86-64-v4": _VERSION_4,
     "skylake-avx512": _VERSION_4,
+    "aarch64": ("neon",),
 }
 
 
@@ -35,20 +37,33 @@ class Processor(NamedTuple):
     features: str  # in LLVM's form: "+avx2,-avx512f"
 
 
-def chosen_processor() -> Processor:
-    triple, host = llvm().get_process_triple(), llvm().get_host_cpu_features()
-    name = os.environ.get("MINIJAX_CPU") or "native"
+def named_processor(name: str, option: str) -> Processor:
+    """The processor that the value of an option names, whether or not this machine is one."""
+    triple = llvm().get_process_triple()
     if name == "native":
-        return Processor(triple, llvm().get_host_cpu_name(), host.flatten())
+        return Processor(
+            triple, llvm().get_host_cpu_name(), llvm().get_host_cpu_features().flatten()
+        )
     if name not in NAMED_PROCESSORS:
         raise ValueError(
-            f"MINIJAX_CPU must be native or one of {list(NAMED_PROCESSORS)}, not {name!r}."
+            f"{option} must be native or one of {list(NAMED_PROCESSORS)}, not {name!r}."
         )
-    if missing := [feature for feature in NAMED_PROCESSORS[name] if not host.get(feature)]:
+    family = "aarch64" if name == "aarch64" else "x86_64"
+    features = ",".join(f"+{feature}" for feature in NAMED_PROCESSORS[name])
+    if not triple.replace("arm64", "aarch64").startswith(family):
+        llvm().initialize_all_targets()
+        llvm().initialize_all_asmprinters()
+        triple = f"{family}-unknown-linux-gnu"
+    return Processor(triple, "generic" if name == "aarch64" else name, features)
+
+
+def chosen_processor() -> Processor:
+    name, host = os.environ.get("MINIJAX_CPU") or "native", llvm().get_host_cpu_features()
+    if missing := [feature for feature in NAMED_PROCESSORS.get(name, ()) if not host.get(feature)]:
         raise ValueError(
             f"MINIJAX_CPU={name} needs {', '.join(missing)}, which this processor lacks."
         )
-    return Processor(triple, name, ",".join(f"+{feature}" for feature in NAMED_PROCESSORS[name]))
+    return named_processor(name, "MINIJAX_CPU")
 
 
 class Library:
@@ -85,8 +100,14 @@ class Target:
         yield machine
         self.idle_machines[level].append(machine)
 
-    def object_code(self, module: Module) -> bytes:
+    def object_code(self, module: Module, only_export: tuple[str, str] | None = None) -> bytes:
+        """`only_export` names the one function that a linker should see, and what to call it."""
         with self._machine(0 if module.is_cold else 2) as machine, parsed(module, machine) as ir:
+            if only_export:
+                for each in (*ir.functions, *ir.global_variables):
+                    if each.name != only_export[0] and not each.is_declaration:
+                        each.name, each.linkage = f"minijax.{each.name}", "internal"
+                ir.get_function(only_export[0]).name = only_export[1]
             return emit_object(llvm(), machine, ir)
 
     def assembly(self, module: Module) -> str:
@@ -137,4 +158,21 @@ class Target:
         return list(found.values())
 
 
-target = once(lambda: Target(chosen_processor()))
+_own_target = once(lambda: Target(chosen_processor()))
+_other_target: contextvars.ContextVar[Target | None] = contextvars.ContextVar(
+    "target", default=None
+)
+
+
+def target() -> Target:
+    return _other_target.get() or _own_target()
+
+
+@contextlib.contextmanager
+def compiling_for(other: Target) -> Iterator[None]:
+    """Generate IR for another processor in this block."""
+    token = _other_target.set(other)
+    try:
+        yield
+    finally:
+        _other_target.reset(token)

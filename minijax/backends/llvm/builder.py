@@ -75,6 +75,12 @@ class Module:
         items = ", ".join(f"i64 {literal(word, INT64)}" for word in words)
         self.declarations[name] = f"@{name} = private constant [{len(words)} x i64] [{items}]"
 
+    def data(self, name: str, content: bytes) -> None:
+        escaped = "\\" + content.hex("\\") if content else ""
+        self.declarations[name] = (
+            f'@{name} = private constant [{len(content)} x i8] c"{escaped}", align 64'
+        )
+
     def line_count(self) -> int:
         return sum(text.count("\n") for text in self.definitions.values())
 

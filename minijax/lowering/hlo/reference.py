@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from minijax.core.abstract import ShapedArray
 from minijax.core.array import from_numpy
 from minijax.core.devices import quietly
+from minijax.core.dtypes import BOOL, INT32
 from minijax.core.trace import Params, Primitive
 from minijax.lowering.hlo.graph import (
     Computation,
@@ -67,6 +69,17 @@ def evaluate(computation: Computation, *arguments: np.ndarray) -> list[np.ndarra
     return [values[result] for result in computation.results]
 
 
+def _control_fits(instruction: Instruction) -> bool:
+    results = [[x.aval for x in inner.results] for inner in instruction.computations()]
+    operands = [operand.aval for operand in instruction.operands]
+    if instruction.opcode is loop_p:
+        carry = operands[len(operands) - len(results[1]) :]
+        return results == [[ShapedArray((), BOOL)], carry]
+    if instruction.opcode is branch_p:
+        return operands[0] == ShapedArray((), INT32) and all(x == results[0] for x in results)
+    return True
+
+
 def verify(computation: Computation) -> None:
     """Raise TypeError unless operands come before their users and every type follows its rule."""
     defined = set(computation.parameters)
@@ -79,6 +92,8 @@ def verify(computation: Computation) -> None:
             verify(inner)
             if [each.aval for each in inner.parameters] != avals[opcode is branch_p :]:
                 raise TypeError(f"{instruction} does not give its computation the right types.")
+        if not _control_fits(instruction):
+            raise TypeError(f"{instruction} does not get the right types from its computations.")
         if opcode is result_p:
             expected = avals[0][instruction.params["index"]]
         else:

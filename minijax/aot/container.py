@@ -1,0 +1,69 @@
+"""The file of a saved function: a description in JSON, and the bytes of its constants.
+
+    magic (8 bytes) | version (4) | SHA-256 of the rest (32) | length of the JSON (8) | JSON | bytes
+
+Numbers are little-endian. Every later version keeps the first two fields where they are.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import struct
+import uuid
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+MAGIC = b"\x89MINIJAX"
+FORMAT_VERSION = 1
+_HEAD, _LENGTH = struct.Struct("<8sI32s"), struct.Struct("<Q")
+
+
+class FormatError(ValueError):
+    """A file that is no saved function, is damaged, or comes from a newer minijax."""
+
+
+def write_atomically(path: Path, parts: Iterable[bytes]) -> None:
+    """A reader sees the old file or the new one, whatever happens to this process."""
+    path = path.resolve()  # a link keeps pointing at the file
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {path.parent}.")
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        with draft.open("xb") as file:
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write(path: Path, description: Any, blobs: Sequence[bytes]) -> None:
+    text = json.dumps(description, separators=(",", ":")).encode()
+    parts, checksum = [_LENGTH.pack(len(text)), text, *blobs], hashlib.sha256()
+    for part in parts:
+        checksum.update(part)
+    write_atomically(path, [_HEAD.pack(MAGIC, FORMAT_VERSION, checksum.digest()), *parts])
+
+
+def read(path: Path) -> tuple[Any, memoryview]:
+    """The description, and all the bytes after it."""
+    content = memoryview(path.read_bytes())
+    if content[: len(MAGIC)] != MAGIC:
+        raise FormatError(f"{path} is not a function that minijax.aot.save wrote.")
+    if len(content) < _HEAD.size + _LENGTH.size:
+        raise FormatError(f"{path} is damaged: it ends after {len(content)} bytes.")
+    _, version, checksum = _HEAD.unpack_from(content)
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"{path} has format version {version}, and this minijax reads up to {FORMAT_VERSION}. "
+            "Upgrade minijax, unless the file is damaged."
+        )
+    rest = content[_HEAD.size :]
+    if not version or hashlib.sha256(rest).digest() != checksum:
+        raise FormatError(f"{path} is damaged: its checksum does not match its contents.")
+    end = _LENGTH.size + _LENGTH.unpack_from(rest)[0]
+    return json.loads(bytes(rest[_LENGTH.size : end])), rest[end:]
