@@ -44,6 +44,7 @@ from minijax.core.sharding import NamedSharding, make_mesh
 from minijax.core.sharding import PartitionSpec as P
 from minijax.core.source import named_scope
 from minijax.release import VERSION as __version__
+from minijax.transforms.autocast import autocast
 from minijax.transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from minijax.transforms.callbacks import pure_callback
 from minijax.transforms.checked import checked
@@ -103,6 +104,7 @@ __all__ = [
     "ad_checkpoint",
     "aot",
     "as_jax",
+    "autocast",
     "block_until_ready",
     "check_tracer_leaks",
     "checked",

@@ -33,10 +33,11 @@ class Settings(NamedTuple):
     platform_name: str = ""
     platforms: str | None = None
     default_matmul_precision: str | None = None
-    # Not options: the named axes in scope with their sizes, `ensure_compile_time_eval`, `checked`.
+    # Not options: the named axes in scope with their sizes, and what three transformations set.
     axes: tuple[tuple[Hashable, int], ...] = ()
     evaluate_constants: bool = False
     checks: bool = False
+    autocast: str | None = None
 
 
 class Reporting(NamedTuple):

@@ -14,7 +14,7 @@ from minijax.core.abstract import Shape
 from minijax.core.array import Array, ArrayLike, as_array
 from minijax.core.dtypes import DTypeLike
 from minijax.lax.pooling import PaddingLike, as_edges, reduce_window_shape_tuple, steps
-from minijax.lax.products import PrecisionLike, allows_tf32, dot_general, in_preferred_type
+from minijax.lax.products import PrecisionLike, dot_general, in_preferred_type, operand_rounding
 from minijax.lax.representation import convert_element_type
 from minijax.lax.shapes import integers
 from minijax.primitives import convolution
@@ -135,7 +135,7 @@ def conv_general_dilated(
     With groups, each part of the output features sees one part of the input features or the batch.
     """
     x, w = as_array(lhs), as_array(rhs)
-    tf32 = allows_tf32(precision)
+    rounding = operand_rounding(precision)
     check_same_dtype("conv_general_dilated", (x.aval, w.aval))
     inputs, kernel, outputs = conv_dimension_numbers(x.shape, w.shape, dimension_numbers)
     by_feature, by_batch = integers((feature_group_count, batch_group_count))
@@ -159,7 +159,7 @@ def conv_general_dilated(
     )
     last, features = x.ndim - 1, w.shape[-1]
     result = in_preferred_type(
-        lambda x, w: convolution.conv(x, w, *geometry, tf32),
+        lambda x, w: convolution.conv(x, w, *geometry, rounding),
         _groups_first(x, last if by_batch == 1 else 0, groups),
         _groups_first(w, last, groups),
         preferred_element_type,
@@ -310,7 +310,7 @@ def conv_general_dilated_patches(
 ) -> Array:
     """The windows that a convolution would see, as features, one input feature after another."""
     x, window = as_array(lhs), integers(filter_shape)
-    allows_tf32(precision)  # only checks it, since patches are copied and not multiplied
+    operand_rounding(precision)  # only checks it, since patches are copied and not multiplied
     inputs, _, outputs = conv_dimension_numbers(x.shape, (1, 1, *window), dimension_numbers)
     x = transpose(x, inputs)
     strides, edges, spacing, dilation = _geometry(

@@ -61,12 +61,15 @@ _AxisPair = tuple[Sequence[int], Sequence[int]]
 DotDimensionNumbers = tuple[_AxisPair, _AxisPair]
 
 
-def allows_tf32(precision: PrecisionLike) -> bool:
-    """Whether less than float32 was asked for: by a precision, its name, or one for each side."""
-    if precision is None and (precision := state.settings.default_matmul_precision) is None:
-        return False
+def operand_rounding(precision: PrecisionLike) -> str | None:
+    """The `rounding` of a product, from a precision, its name, or one for each side."""
+    settings = state.settings
+    if precision is None:
+        precision = "default" if settings.autocast else settings.default_matmul_precision
+    if precision is None:
+        return None
     sides = precision if isinstance(precision, tuple | list) else [precision]
-    return Precision.HIGHEST not in set(map(Precision, sides))
+    return None if Precision.HIGHEST in set(map(Precision, sides)) else settings.autocast or "tf32"
 
 
 def in_preferred_type(
@@ -95,10 +98,10 @@ def dot_general(
 
     The result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
     """
-    tf32 = allows_tf32(precision)
+    rounding = operand_rounding(precision)
     contracted, batch = ([integers(axes) for axes in pair] for pair in dimension_numbers)
     return in_preferred_type(
-        lambda x, y: contraction.dot_general(x, y, contracted, batch, tf32),
+        lambda x, y: contraction.dot_general(x, y, contracted, batch, rounding),
         as_array(lhs),
         as_array(rhs),
         preferred_element_type,

@@ -26,7 +26,7 @@ from minijax.lowering.hlo.graph import (
     loop_p,
     new_parameter,
 )
-from minijax.primitives.contraction import dot_p
+from minijax.primitives.contraction import dot_p, narrow_dtype
 from minijax.primitives.elementwise import bitcast_p, convert_p
 from minijax.primitives.movement import empty_p
 from minijax.primitives.reductions import REDUCTIONS, RUNNING
@@ -122,6 +122,9 @@ class Lowering(GraphBuilder):
                 return operands
         elif primitive is empty_p:
             params = {"aval": stored_type(params["aval"])}
+        elif primitive is dot_p and (narrow := narrow_dtype(params.get("rounding"))) is not None:
+            operands = [self.convert(self.convert(x, narrow), x.dtype) for x in operands]
+            params = {name: value for name, value in params.items() if name != "rounding"}
         elif (
             primitive is dot_p or primitive in REDUCTIONS or primitive in RUNNING
         ) and dtypes.is_half(avals[0].dtype):

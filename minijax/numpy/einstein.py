@@ -18,7 +18,7 @@ from minijax.core import dtypes
 from minijax.core.abstract import Shape
 from minijax.core.array import Array
 from minijax.core.dtypes import DType, DTypeLike
-from minijax.lax.products import PrecisionLike, allows_tf32
+from minijax.lax.products import PrecisionLike, operand_rounding
 from minijax.numpy.promotion import operand, promote_dtypes
 from minijax.primitives.broadcasting import reduce_sum, without
 from minijax.primitives.contraction import dot_general
@@ -193,7 +193,7 @@ def einsum(
 
     def product(x: Array, y: Array, contracted: Any, batch: Any) -> Array:
         if _dot_general is None:
-            return dot_general(x, y, contracted, batch, allows_tf32(precision))
+            return dot_general(x, y, contracted, batch, operand_rounding(precision))
         return _dot_general(x, y, (contracted, batch), precision, preferred_element_type=x.dtype)
 
     pending = [_without_repeats(x, term, sizes) for x, term in zip(arrays, terms)]

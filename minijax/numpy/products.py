@@ -14,7 +14,7 @@ from typing import Any
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike
 from minijax.core.dtypes import DTypeLike
-from minijax.lax.products import PrecisionLike, allows_tf32
+from minijax.lax.products import PrecisionLike, operand_rounding
 from minijax.numpy.einstein import einsum, einsum_path, factors, in_dtype
 from minijax.numpy.promotion import promote_dtypes, promote_shapes
 from minijax.primitives.bitwise import and_
@@ -72,10 +72,10 @@ def _stacked_product(
 
     A stack axis that only one side really has is a free axis of that side, so nothing is broadcast.
     """
-    stacks, tf32 = (a.shape[: -1 - rows], b.shape[: -1 - columns]), allows_tf32(precision)
+    stacks, rounding = (a.shape[: -1 - rows], b.shape[: -1 - columns]), operand_rounding(precision)
     if stacks[0] == stacks[1]:
         shared = range(len(stacks[0]))
-        return dot_general(a, b, ((a.ndim - 1,), (len(shared),)), (shared, shared), tf32)
+        return dot_general(a, b, ((a.ndim - 1,), (len(shared),)), (shared, shared), rounding)
     rank = max(map(len, stacks))
     sizes = [dict(enumerate(stack, rank - len(stack))) for stack in stacks]
     for axis in sorted(sizes[0].keys() & sizes[1].keys()):
@@ -90,7 +90,7 @@ def _stacked_product(
     left, right = map(list, sizes)
     both = [axis for axis in left if axis in right]
     batch = map(left.index, both), map(right.index, both)
-    result = dot_general(a, b, ((a.ndim - 1,), (len(right),)), batch, tf32)
+    result = dot_general(a, b, ((a.ndim - 1,), (len(right),)), batch, rounding)
     places = [
         *both,
         *(axis for axis in left if axis not in both),
@@ -116,7 +116,7 @@ def matmul(
     _check_sizes("matmul", x, y, -1, summed)
     if not summed:
         contracted = (x.aval.ndim - 1,), (0,)
-        return in_dtype(dot_general(x, y, contracted, tf32=allows_tf32(precision)), dtype)
+        return in_dtype(dot_general(x, y, contracted, rounding=operand_rounding(precision)), dtype)
     return in_dtype(_stacked_product("matmul", x, y, x.ndim > 1, True, precision), dtype)
 
 
@@ -130,7 +130,7 @@ def _contract(name: str, a: Array, b: Array, axis: int, precision: PrecisionLike
     if not (a.ndim and b.ndim):
         return (and_ if a.aval.kind == "b" else mul)(a, b)
     _check_sizes(name, a, b, -1, axis)
-    return dot_general(a, b, ((a.ndim - 1,), (axis,)), tf32=allows_tf32(precision))
+    return dot_general(a, b, ((a.ndim - 1,), (axis,)), rounding=operand_rounding(precision))
 
 
 def dot(
@@ -229,7 +229,7 @@ def tensordot(
     paired = _paired_axes(x, y, axes)
     for left, right in zip(*paired):
         _check_sizes("tensordot", x, y, left, right)
-    return in_dtype(dot_general(x, y, paired, tf32=allows_tf32(precision)), dtype)
+    return in_dtype(dot_general(x, y, paired, rounding=operand_rounding(precision)), dtype)
 
 
 def _interleaved_product(a: Array, b: Array) -> Array:

@@ -13,7 +13,7 @@ from minijax.core import dtypes
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike, as_array, concrete
 from minijax.core.dtypes import DTypeLike
-from minijax.lax.products import PrecisionLike, allows_tf32
+from minijax.lax.products import PrecisionLike, operand_rounding
 from minijax.numpy.arithmetic import clip, maximum, sign
 from minijax.numpy.creation import ones
 from minijax.numpy.joining import concatenate
@@ -52,7 +52,7 @@ def sliding_products(
     """`out[i] = sum(x[i + k] * kernel[k] for k)` in any number of dimensions, `x` being padded."""
     steps = (1,) * x.ndim
     images, weights = x.reshape(1, 1, *x.shape, 1), kernel.reshape(1, *kernel.shape, 1, 1)
-    result = conv(images, weights, steps, tuple(padding), steps, steps, allows_tf32(precision))
+    result = conv(images, weights, steps, tuple(padding), steps, steps, operand_rounding(precision))
     return result.reshape(result.shape[2:-1])
 
 

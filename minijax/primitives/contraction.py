@@ -3,8 +3,9 @@
 Axes are paired between the operands as *batch* or *contracted*; the rest are *free*. The result
 has the batch axes, then the free axes of the left operand, then those of the right.
 
-The parameter `tf32=True` lets a GPU round float32 operands to 10 bits of mantissa for its tensor
-cores. It is absent otherwise.
+The parameter `rounding`, if it is there, says how float32 operands are rounded before they are
+multiplied: to "bfloat16" or "float16", or as "tf32" to 10 bits of mantissa if a GPU wants that. The
+sums and the result stay float32, and derivatives round in the same way.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ import numpy as np
 from minijax.core import dtypes
 from minijax.core.abstract import Shape, ShapedArray
 from minijax.core.array import Array
+from minijax.core.dtypes import DType
 from minijax.core.trace import Axis, Linear, Primitive, Rule
 from minijax.primitives.broadcasting import (
     Axes,
@@ -39,8 +41,21 @@ def free_axes(ndim: int, contracted: Paired, batch: Paired, side: int) -> Axes:
     return without(range(ndim), contracted[side] + batch[side])
 
 
+def narrow_dtype(rounding: str | None) -> DType | None:
+    return None if rounding in (None, "tf32") else dtypes.as_dtype(rounding)
+
+
+def applies(rounding: str | None, x: Array) -> bool:
+    return rounding is not None and (rounding == "tf32" or x.dtype == dtypes.FLOAT32)
+
+
 def _shape(
-    x: ShapedArray, y: ShapedArray, *, contracted: Paired, batch: Paired, tf32: bool = False
+    x: ShapedArray,
+    y: ShapedArray,
+    *,
+    contracted: Paired,
+    batch: Paired,
+    rounding: str | None = None,
 ) -> ShapedArray:
     check_same_dtype("dot_general", (x, y))
     check_kind("dot_general", x, dtypes.NUMBER_OR_BOOL)
@@ -78,10 +93,12 @@ def _as_matrices(x: Shape, y: Shape, contracted: Paired, batch: Paired) -> tuple
 
 
 def _numpy(
-    x: np.ndarray, y: np.ndarray, *, contracted: Paired, batch: Paired, tf32: bool = False
+    x: np.ndarray, y: np.ndarray, *, contracted: Paired, batch: Paired, rounding: str | None = None
 ) -> np.ndarray:
     dtype = x.dtype
-    if dtypes.is_half(dtype):
+    if (narrow := narrow_dtype(rounding)) is not None:
+        x, y = x.astype(narrow), y.astype(narrow)
+    if dtypes.is_half(x.dtype):
         x, y = x.astype(np.float32), y.astype(np.float32)
     x_order, x_shape, y_order, y_shape, shape = _as_matrices(x.shape, y.shape, contracted, batch)
     x, y = x.transpose(x_order).reshape(x_shape), y.transpose(y_order).reshape(y_shape)
@@ -99,7 +116,13 @@ def bilinear_jvp(primitive: Primitive) -> Rule:
 
 
 def _transpose(
-    cotangent: Array, x: Any, y: Any, *, contracted: Paired, batch: Paired, tf32: bool = False
+    cotangent: Array,
+    x: Any,
+    y: Any,
+    *,
+    contracted: Paired,
+    batch: Paired,
+    rounding: str | None = None,
 ) -> Any:
     shared = tuple(range(len(batch[0])))
     rows = free_axes(x.aval.ndim, contracted, batch, 0)
@@ -112,10 +135,10 @@ def _transpose(
 
     if isinstance(x, Linear):
         over, y = range(first_column, cotangent.ndim), known(y, "dot_general")
-        result = dot_general(cotangent, y, (over, columns), (shared, batch[1]), tf32)
+        result = dot_general(cotangent, y, (over, columns), (shared, batch[1]), rounding)
         return [transpose(result, inverse_order(batch[0] + rows + summed_axes(0))), None]
     over = range(len(shared), first_column)
-    result = dot_general(x, cotangent, (rows, over), (batch[0], shared), tf32)
+    result = dot_general(x, cotangent, (rows, over), (batch[0], shared), rounding)
     return [None, transpose(result, inverse_order(batch[1] + summed_axes(1) + columns))]
 
 
@@ -126,7 +149,7 @@ def _batch(
     *,
     contracted: Paired,
     batch: Paired,
-    tf32: bool = False,
+    rounding: str | None = None,
 ) -> Array:
     x, y = operands
     summed, shared = (
@@ -134,9 +157,9 @@ def _batch(
         for pair in (contracted, batch)
     )
     if all(batched):
-        return dot_general(x, y, summed, [(0, *axes) for axes in shared], tf32)
+        return dot_general(x, y, summed, [(0, *axes) for axes in shared], rounding)
     position = len(batch[0]) if batched[0] else x.ndim - len(contracted[0])
-    return move_axis(dot_general(x, y, summed, shared, tf32), position, 0)
+    return move_axis(dot_general(x, y, summed, shared, rounding), position, 0)
 
 
 dot_p = Primitive("dot_general", shape=_shape, numpy=_numpy, transpose=_transpose, batch=_batch)
@@ -148,9 +171,9 @@ def dot_general(
     y: Array,
     contracted: Sequence[Iterable[int]],
     batch: Sequence[Iterable[int]] = ((), ()),
-    tf32: bool = False,
+    rounding: str | None = None,
 ) -> Array:
     contracted, batch = tuple(map(tuple, contracted)), tuple(map(tuple, batch))
-    if tf32:
-        return dot_p.bind(x, y, contracted=contracted, batch=batch, tf32=True)
+    if applies(rounding, x):
+        return dot_p.bind(x, y, contracted=contracted, batch=batch, rounding=rounding)
     return dot_p.bind(x, y, contracted=contracted, batch=batch)

@@ -1,7 +1,7 @@
 """Convolution, in one layout: `x[G, N, *S, C]` with `w[G, *K, C, O]` gives `[G, N, *S', O]`.
 
 G counts groups, N examples, C input features and O output features. `lax` transposes every other
-layout to this one, and the compiler folds those transposes into its packing. `tf32` is as in
+layout to this one, and the compiler folds those transposes into its packing. `rounding` is as in
 `contraction.py`.
 """
 
@@ -16,8 +16,8 @@ from minijax.core.abstract import Shape, ShapedArray
 from minijax.core.array import Array
 from minijax.core.trace import Axis, Linear, Primitive
 from minijax.primitives.broadcasting import Tangent, check_kind, check_same_dtype
-from minijax.primitives.contraction import bilinear_jvp, dot_general
-from minijax.primitives.elementwise import known
+from minijax.primitives.contraction import applies, bilinear_jvp, dot_general, narrow_dtype
+from minijax.primitives.elementwise import convert, known
 from minijax.primitives.movement import (
     dilated,
     move_axis,
@@ -43,7 +43,7 @@ def _shape(
     padding: Edges,
     input_dilation: Shape,
     kernel_dilation: Shape,
-    tf32: bool = False,
+    rounding: str | None = None,
 ) -> ShapedArray:
     check_same_dtype("conv", (x, w))
     check_kind("conv", x, dtypes.NUMBER_OR_BOOL)
@@ -94,12 +94,16 @@ def _as_product(x: Array, w: Array, **params: Any) -> Array:
             if 1 < dilation <= size and stride == kernel_dilation == 1:
                 return _by_phases(x, w, axis, result.shape[2 + axis], params)
     edges = [(*each, step - 1) for each, step in zip(params["padding"], params["input_dilation"])]
+    rounding = params.get("rounding")
+    if (narrow := narrow_dtype(rounding)) is not None:  # once, and not in every window
+        x, w, rounding = convert(x, narrow), convert(convert(w, narrow), result.dtype), None
     x = pad(x, 0, [(0, 0, 0), (0, 0, 0), *edges, (0, 0, 0)])
     for axis, window in enumerate(zip(w.shape[1:], params["strides"], params["kernel_dilation"])):
         x = windows(x, 2 + 2 * axis, *window)
     within_window = (*range(3, x.ndim - 1, 2), x.ndim - 1)
     contracted = within_window, range(1, w.ndim - 1)
-    return dot_general(x, w, contracted, ((0,), (0,)), params.get("tf32", False))
+    x = x if narrow is None else convert(x, result.dtype)
+    return dot_general(x, w, contracted, ((0,), (0,)), rounding)
 
 
 def _swap_with_last(x: Array, axis: int) -> Array:
@@ -117,7 +121,7 @@ def _transpose(
     padding: Edges,
     input_dilation: Shape,
     kernel_dilation: Shape,
-    tf32: bool = False,
+    rounding: str | None = None,
 ) -> list[Tangent]:
     if not (cotangent.size and x.aval.size):
         return [None, None]
@@ -132,12 +136,12 @@ def _transpose(
     if isinstance(x, Linear):
         flipped = _swap_with_last(reverse(known(w, "conv"), range(1, w.ndim - 2)), -2)
         edges = tuple((kernel - 1 - low, size - out + low) for low, size, kernel, out in spans)
-        result = conv(cotangent, flipped, input_dilation, edges, strides, kernel_dilation, tf32)
+        result = conv(cotangent, flipped, input_dilation, edges, strides, kernel_dilation, rounding)
         return [result, None]
     # The cotangent is the kernel of this convolution, and the examples are its features.
     edges = tuple((low, out + kernel - 1 - size - low) for low, size, kernel, out in spans)
     x, kernel = _swap_with_last(x, 1), move_axis(cotangent, 1, -2)
-    result = conv(x, kernel, kernel_dilation, edges, input_dilation, strides, tf32)
+    result = conv(x, kernel, kernel_dilation, edges, input_dilation, strides, rounding)
     return [None, move_axis(result, 1, -2)]
 
 
@@ -171,7 +175,7 @@ def conv(
     padding: Edges,
     input_dilation: Shape,
     kernel_dilation: Shape,
-    tf32: bool = False,
+    rounding: str | None = None,
 ) -> Array:
     return conv_p.bind(
         x,
@@ -180,5 +184,5 @@ def conv(
         padding=padding,
         input_dilation=input_dilation,
         kernel_dilation=kernel_dilation,
-        **({"tf32": True} if tf32 else {}),
+        **({"rounding": rounding} if applies(rounding, x) else {}),
     )

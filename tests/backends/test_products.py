@@ -6,6 +6,9 @@ import pytest
 import minijax
 import minijax.numpy as jnp
 from minijax import lax
+from minijax.backends.cpu import microkernel
+from minijax.backends.cpu.target import Target, compiling_for, named_processor
+from minijax.core.dtypes import FLOAT32, UINT32
 
 
 def whole(*shape, dtype=np.float32):
@@ -72,3 +75,44 @@ def test_products_of_a_convolution_with_dilated_input(dilation, size, padding):
     expected = lax.conv_general_dilated(spaced, w, (1, 1), [padding] * 2)
     actual = lax.conv_general_dilated(x, w, (1, 1), [padding] * 2, (dilation,) * 2)
     np.testing.assert_array_equal(actual, expected)
+
+
+def _pair_products_by_hand(b, x, y, total):
+    """What the processor's manual says `vdpbf16ps` does, in instructions that any has."""
+    for half in (lambda bits: bits & 0xFFFF0000, lambda bits: bits << 16):
+        total = b.multiply_add(
+            *(b.bitcast(half(b.bitcast(z, UINT32)), FLOAT32) for z in (x, y)), total
+        )
+    return total
+
+
+def mixed_products(x, y, images, kernel):
+    return x @ y, y.T @ x.T + 1, x[:, 1:] @ y[1:], lax.conv(images, kernel, (1, 1), "SAME")
+
+
+def mixed_arguments():
+    rng = np.random.default_rng(0)
+    shapes = (50, 700), (700, 90), (2, 6, 9, 9), (20, 6, 3, 3)
+    return [rng.integers(-9, 10, shape).astype(np.float32) + 2**-10 for shape in shapes]
+
+
+def test_products_of_bfloat16_in_pairs(monkeypatch):
+    """With the instruction itself where this processor has it."""
+    if not microkernel.has_pair_products():
+        monkeypatch.setattr(microkernel, "has_pair_products", lambda: True)
+        monkeypatch.setattr(microkernel, "_add_pair_products", _pair_products_by_hand)
+    function, args = (
+        minijax.autocast(mixed_products),
+        list(map(minijax.numpy.array, mixed_arguments())),
+    )
+    assert minijax.explain(function, *args).llvm_ir.count("_True(ptr") >= 4
+    for got, want in zip(minijax.jit(function)(*args), function(*args)):
+        np.testing.assert_allclose(got, want, atol=2e-3)
+
+
+def test_the_instruction_for_pairs_is_used_where_there_is_one():
+    processor = named_processor("skylake-avx512", "name")
+    other = Target(processor._replace(name="znver4", features=processor.features + ",+avx512bf16"))
+    with compiling_for(other):
+        assembly = minijax.explain(minijax.autocast(mixed_products), *mixed_arguments()).assembly
+    assert "vdpbf16ps" in assembly

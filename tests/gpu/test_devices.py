@@ -398,8 +398,8 @@ def products_in(jaxpr):
     found = set()
     for equation in jaxpr.eqns:
         if equation.primitive.name in ("dot_general", "conv"):
-            assert equation.params.get("tf32", True) is True
-            found.add("tf32" in equation.params)
+            assert equation.params.get("rounding", "tf32") == "tf32"
+            found.add("rounding" in equation.params)
         found.update(*map(products_in, equation.subjaxprs()))
     return found
 

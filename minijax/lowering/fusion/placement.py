@@ -151,9 +151,14 @@ def choose_stored(computation: Computation) -> tuple[set[Instruction], set[Instr
             len(instruction.operands) > MOST_SELECTED_PARTS or any(r.whole_vectors for r in reads)
         ):
             return True
-        if any(
-            sizes[r.root] > LARGEST_NEST or (r.packs and opcode is not convert_p) for r in reads
-        ):
+        if opcode is convert_p and any(r.packs for r in reads):
+            # Packing converts for free. But of a new value and its rounding, the smaller is stored.
+            (x,) = instruction.operands
+            if x.dtype.itemsize > instruction.dtype.itemsize and element_rule(x):
+                return True
+            if all(r.packs for r in reads):
+                return False
+        elif any(sizes[r.root] > LARGEST_NEST or r.packs for r in reads):
             return True
         return (len(reads) > 1 or any(r.repeats for r in reads)) and cones[instruction] is None
 

@@ -273,7 +273,7 @@ class Stages:
             left=left,
             right=right,
             total=total,
-            allows_tf32=instruction.params.get("tf32", False),
+            allows_tf32=instruction.params.get("rounding") == "tf32",
         )
         self.grouping.add_kernel(product)
         self.products.add(buffer)
