@@ -218,6 +218,6 @@ def _check_form(
     for name, declared in schema.attributes.items():
         if name not in given and declared.required:
             raise ModelError(f"{label} lacks the attribute {name}.")
-        if name in given and given[name].type != (code := int(declared.type)):
-            kind = AttributeProto.AttributeType.Name(code)
+        kind = str(declared.type).rpartition(".")[2]
+        if name in given and given[name].type != AttributeProto.AttributeType.Value(kind):
             raise ModelError(f"The attribute {name} of {label} must be of the type {kind}.")

@@ -111,7 +111,8 @@ def check_named_sizes(inputs: dict[str, Value], types: dict[str, Declared]) -> N
     for name, x in inputs.items():
         if isinstance(x, Array):
             for size, symbol in zip(x.shape, types[name].shape or ()):
-                if isinstance(symbol, str) and symbol != "?":
+                # Exporters write "?", "-1" or "None" for sizes that are free and unrelated.
+                if isinstance(symbol, str) and symbol.isidentifier() and symbol != "None":
                     first, owner = seen.setdefault(symbol, (size, name))
                     if first != size:
                         raise ModelError(

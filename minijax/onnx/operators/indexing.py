@@ -58,10 +58,12 @@ def _read(x: Array, index: Sequence[Array]) -> Array:
 
 @operator("Gather")
 def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    in_range(indices, x.shape[axis])
-    if not indices.ndim and (contents := indices.known_value()) is not None:
+    length = x.shape[axis]
+    if (contents := in_range(indices, length).known_value()) is None:
+        return jnp.take(x, indices, axis)
+    if not indices.ndim:
         return lax.index_in_dim(x, int(contents), axis % x.ndim, keepdims=False)
-    return jnp.take(x, indices, axis)
+    return jnp.take(x, np.where(contents < 0, contents + length, contents), axis, mode="clip")
 
 
 @operator("GatherElements")

@@ -33,15 +33,17 @@ def _reach(x: Array, at: Window, rounds_up: bool) -> Edges:
 
 
 def _pool(x: Array, initial: Any, combine: Callable[..., Array], at: Window, edges: Edges) -> Array:
-    return lax.reduce_window(
-        x,
+    """Pools with the channels last, which is how the convolutions around it store their values."""
+    y = lax.reduce_window(
+        jnp.moveaxis(x, 1, -1),
         np.array(initial, x.dtype),
         combine,
-        (1, 1, *at.sizes),
-        (1, 1, *at.strides),
-        [(0, 0), (0, 0), *edges],
-        window_dilation=(1, 1, *at.dilations),
+        (1, *at.sizes, 1),
+        (1, *at.strides, 1),
+        [(0, 0), *edges, (0, 0)],
+        window_dilation=(1, *at.dilations, 1),
     )
+    return jnp.moveaxis(y, -1, 1)
 
 
 def _taps(at: Window, axis: int, count: int) -> np.ndarray:

@@ -135,6 +135,9 @@ def resize(
         if crops:
             outside = outside | _along((places < 0) | (places > stretch.length - 1), x, axis)
         if mode == "nearest" or not stretch.size:
+            # A scale such as 0.7 is stored inexactly, which must not move a place off a tie.
+            halves = np.round(2 * places) / 2
+            places = np.where(abs(places - halves) < 2**-23 * (places + 1), halves, places)
             y = _pick(y, _ROUNDINGS[nearest_mode](places), axis)
             continue
         width = max(stretch.length / stretch.exact_size, 1) if antialias else 1
