@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from minijax.backends.gpu.steps import Launch, Multiply
 from minijax.backends.pipeline import Pipeline
+from minijax.insight.sources import source_line
 from minijax.lowering.fusion.contents import (
     fused_into,
     kernel_bytes,
@@ -17,6 +18,7 @@ from minijax.lowering.fusion.contents import (
     stored_by,
     traffic,
 )
+from minijax.lowering.fusion.elements import element_rule
 from minijax.lowering.fusion.index import extent_of
 from minijax.lowering.fusion.program import (
     Kernel,
@@ -29,9 +31,12 @@ from minijax.lowering.fusion.program import (
 )
 from minijax.lowering.fusion.text import kernel_text
 from minijax.lowering.hlo.graph import Instruction
-from minijax.primitives.contraction import dot_p
 
 LIBRARY_REASON = "a library call takes and gives whole arrays"
+CUBLAS = "cuBLAS fuses nothing"
+PACKS = "it lays out an operand for cuBLAS"
+AFTER_CUBLAS = "it finishes a product, and cuBLAS fuses nothing"
+OTHER_GRID = "it goes on with the same operations, on another grid of threads"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +44,10 @@ class KernelInfo:
     """One launch. In a loop, `flops` and `bytes` are those of one step."""
 
     number: int
-    kind: str  # "fused", "product" or "library call"
+    kind: str  # "fused", "product", "library call" or, for a whole loop in one GPU launch, "loop"
     operations: tuple[str, ...]
     source_lines: tuple[str, ...]
+    scopes: tuple[str, ...]  # from `named_scope`
     schedule: Any  # see `minijax.tuning`; a text on the GPU; None for a library call
     flops: int
     bytes: int
@@ -64,7 +70,11 @@ class Described:
 def _library_facts(call: LibraryCall) -> dict[str, Any]:
     size = sum(buffer.aval.nbytes for buffer in (*call.inputs, *call.outputs))
     facts = {"kind": "library call", "schedule": None, "flops": 0, "bytes": size}
-    return facts | {"why_not_fused": LIBRARY_REASON, "text": f"{call.instruction.opcode}(...)"}
+    operands = ", ".join(x.aval.str_short() for x in call.instruction.operands)
+    return facts | {
+        "why_not_fused": LIBRARY_REASON,
+        "text": f"{call.instruction.opcode}({operands})",
+    }
 
 
 def _cpu_facts(kernel: Kernel, pipeline: Pipeline) -> dict[str, Any]:
@@ -82,10 +92,12 @@ def _launch_facts(launch: Launch) -> dict[str, Any]:
     nests = [stage.nest for stage in launch.stages()]
     loads = [(x.detail, x.index) for nest in nests for x in nest.loads]
     stores = [(x.buffer, x.offset) for nest in nests for x in nest.stores]
-    grid = f"{launch.block_count} blocks of {launch.threads} threads"
+    rows = extent_of(launch.rows)
+    grid = f"{launch.block_count} x {launch.threads} threads"
+    team = f", {launch.team} for each of {rows} rows" * (launch.team > 1 and rows > 1)
     return {
-        "kind": "fused",
-        "schedule": f"{grid}, {launch.team} for each of {extent_of(launch.rows)} rows",
+        "kind": "loop" if any(isinstance(step, Loop) for step in launch.body) else "fused",
+        "schedule": grid + team,
         "flops": sum(nest_flops(nest, launch.rows) for nest in nests),
         "bytes": sum(
             traffic(x for x in each if x[0] not in launch.own) for each in (loads, stores)
@@ -102,33 +114,76 @@ def _multiply_facts(step: Multiply) -> dict[str, Any]:
         "schedule": None,
         "flops": 2 * batch * rows * columns * depth,
         "bytes": batch * sum(n * x.aval.dtype.itemsize for n, x in zip(sizes, step.buffers)),
+        "why_not_fused": CUBLAS,
         "text": f"cuBLAS: {batch} x matrix product {rows} x {depth} x {columns}",
     }
 
 
-def _on_gpu(pipeline: Pipeline) -> list[tuple[Step, Sequence[Instruction], dict[str, Any]]]:
-    kernels = kernels_of(pipeline.program)
-    stored = {instruction for step in kernels for instruction in stored_by(step)}
-    reasons = {step.instructions[0]: step.why_apart for step in kernels if isinstance(step, Kernel)}
-    found: list[tuple[Step, Sequence[Instruction], dict[str, Any]]] = []
-    for step in all_steps(pipeline.gpu_program.steps):
-        if isinstance(step, LibraryCall):
-            found.append((step, [step.instruction], _library_facts(step)))
-        elif isinstance(step, Launch | Multiply):
-            own, first = fused_into(step.instructions, stored), next(iter(step.instructions), None)
-            has_product = any(x.opcode is dot_p for x in step.instructions)
-            rest = "cuBLAS fuses nothing" if has_product else "it needs another grid of threads"
-            why = {"why_not_fused": reasons.pop(first, rest) if first else rest}
-            if isinstance(step, Multiply):
-                own = [x for x in own if x.opcode is dot_p]
-            facts = _launch_facts(step) if isinstance(step, Launch) else _multiply_facts(step)
-            found.append((step, own, facts | why))
-    return found
+class _GpuSteps:
+    """Shares out the instructions of each kernel between the steps that the GPU makes of it.
+
+    A product becomes up to four: a launch to pack each operand, cuBLAS, and the epilogue.
+    """
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        kernels = kernels_of(pipeline.program)
+        self.steps = list(all_steps(pipeline.gpu_program.steps))
+        self.stored = {instruction for step in kernels for instruction in stored_by(step)}
+        self.reasons = {x.instructions[0]: x.why_apart for x in kernels if isinstance(x, Kernel)}
+        self.multiplies = {x.instructions[0]: x for x in self.steps if isinstance(x, Multiply)}
+        self.product_of = {x: dot for dot, m in self.multiplies.items() for x in m.instructions}
+        self.last_step = {
+            x: step
+            for step in self.steps
+            if isinstance(step, Launch | Multiply)
+            for x in step.instructions
+        }
+        self.multiplied: set[Instruction] = set()
+        self.launched: set[Instruction] = set()
+
+    def _operand(self, operand: Instruction) -> list[Instruction]:
+        is_inlined = operand not in self.stored and element_rule(operand)
+        return fused_into([operand], self.stored) if is_inlined else []
+
+    def _launch(self, launch: Launch) -> tuple[list[Instruction], str]:
+        own, reasons = [], []
+        for each in launch.instructions:
+            dot = self.product_of.get(each)
+            if dot is None:
+                own += fused_into([each], self.stored)
+                reasons.append(self.reasons.pop(each, OTHER_GRID))
+            elif dot in self.multiplied:
+                own += fused_into([each], self.stored) if each is not dot else []
+                reasons.append(AFTER_CUBLAS)
+            elif each is dot:
+                for operand, buffer in zip(dot.operands, self.multiplies[dot].buffers):
+                    own += self._operand(operand) if buffer in launch.writes() else []
+                reasons.append(PACKS)
+        self.launched.update(own)
+        return list(dict.fromkeys(own)), next(iter(reasons), OTHER_GRID)
+
+    def _multiply(self, step: Multiply) -> list[Instruction]:
+        """cuBLAS follows movement by strides, and rounds its result if no epilogue is left."""
+        dot = step.instructions[0]
+        self.multiplied.add(dot)
+        read = [x for each in dot.operands for x in self._operand(each) if x not in self.launched]
+        rest = step.instructions[1:] if self.last_step[dot] is step else ()
+        return list(dict.fromkeys([*read, dot, *fused_into(rest, self.stored)]))
+
+    def described(self) -> Iterator[tuple[Step, Sequence[Instruction], dict[str, Any]]]:
+        for step in self.steps:
+            if isinstance(step, LibraryCall):
+                yield step, [step.instruction], _library_facts(step)
+            elif isinstance(step, Multiply):
+                yield step, self._multiply(step), _multiply_facts(step)
+            elif isinstance(step, Launch):
+                own, reason = self._launch(step)
+                yield step, own, _launch_facts(step) | {"why_not_fused": reason}
 
 
 def describe_kernels(pipeline: Pipeline) -> list[Described]:
     if pipeline.platform == "gpu":
-        program, found = pipeline.gpu_program, _on_gpu(pipeline)
+        program, found = pipeline.gpu_program, list(_GpuSteps(pipeline).described())
     else:
         program = pipeline.program
         found = [
@@ -140,11 +195,13 @@ def describe_kernels(pipeline: Pipeline) -> list[Described]:
     described = []
     for number, (step, own, facts) in enumerate(found):
         facts["why_not_fused"] = facts["why_not_fused"] if number else None
+        sources = dict.fromkeys(each.source for each in own if each.source)
         info = KernelInfo(
             number=number,
             operations=tuple(each.opcode.name for each in own),
-            source_lines=tuple(dict.fromkeys(str(each.source) for each in own if each.source)),
-            in_loop=step in looped,
+            source_lines=tuple(dict.fromkeys(map(source_line, sources))),
+            scopes=tuple(dict.fromkeys("/".join(x.scope) for x in sources if x.scope)),
+            in_loop=step in looped or facts["kind"] == "loop",
             **facts,
         )
         described.append(Described(info, step, own))

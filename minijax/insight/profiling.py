@@ -16,12 +16,15 @@ from minijax.core.array import from_numpy
 from minijax.core.devices import Device
 from minijax.core.source import entry_point
 from minijax.insight.kernels import KernelInfo, describe_kernels
+from minijax.insight.notebook import profile_html
 from minijax.insight.subjects import Subject, subject_of
+from minijax.insight.terminal import profile_text
 from minijax.insight.timing import CALLS, NANOSECONDS, timed_program
 from minijax.lowering.fusion.program import Step
 from minijax.transforms.jit import jit
 
 SECONDS = 0.3  # for which a function is run again and again
+SHORTEST_CALL = 1e-7  # seconds
 FEWEST_RUNS, MOST_RUNS = 3, 1000
 
 
@@ -36,20 +39,18 @@ class Limits(NamedTuple):
 def measured_limits(device: Device) -> Limits:
     def best_seconds(function: Callable[..., Any], *shapes: tuple[int, ...]) -> float:
         args = [from_numpy(np.ones(shape, np.float32)).moved(device.fixed) for shape in shapes]
-        times = []
-        for _ in range(6):
+        times: list[float] = []
+        while len(times) < 6 or sum(times[1:]) < SECONDS / 3:
             start = time.perf_counter()
             jit(function)(*args).block_until_ready()
             times.append(time.perf_counter() - start)
         return min(times)
 
-    side, length = (4096 if device.platform == "gpu" else 1152), 2**25
-    product = best_seconds(
-        functools.partial(jnp.matmul, precision="highest"), (side, side), (side, side)
-    )
-    return Limits(
-        2 * side**3 / product / 1e9, 8 * length / best_seconds(jnp.negative, (length,)) / 1e9
-    )
+    # On a busy machine only a short product ever runs undisturbed; many cores need a long one.
+    sides, length = ([4096] if device.platform == "gpu" else [576, 1152]), 2**25
+    multiply = functools.partial(jnp.matmul, precision="highest")
+    flops = max(2 * n**3 / best_seconds(multiply, (n, n), (n, n)) for n in sides)
+    return Limits(flops / 1e9, 8 * length / best_seconds(jnp.negative, (length,)) / 1e9)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,13 +60,19 @@ class KernelTiming(KernelInfo):
     seconds: float
     calls: int
 
+    def _rate(self, amount: int) -> float:
+        """Zero if it is unknown: the clock cannot time a very short call, and nothing counts the
+        steps of a loop within one launch."""
+        is_known = self.seconds > SHORTEST_CALL * self.calls and self.kind != "loop"
+        return amount * self.calls / self.seconds / 1e9 if is_known else 0.0
+
     @property
     def gflops(self) -> float:
-        return self.flops * self.calls / self.seconds / 1e9 if self.seconds else 0.0
+        return self._rate(self.flops)
 
     @property
     def gigabytes_per_second(self) -> float:
-        return self.bytes * self.calls / self.seconds / 1e9 if self.seconds else 0.0
+        return self._rate(self.bytes)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -73,6 +80,7 @@ class Profile:
     """The kernels in program order. Each time is the median of `runs` runs."""
 
     name: str
+    platform: str
     kernels: list[KernelTiming]
     runs: int
     limits: Limits
@@ -80,6 +88,12 @@ class Profile:
     @property
     def seconds(self) -> float:
         return sum(kernel.seconds for kernel in self.kernels)
+
+    def __repr__(self) -> str:
+        return profile_text(self)
+
+    def _repr_html_(self) -> str:
+        return profile_html(self)
 
 
 def time_kernels(subject: Subject) -> tuple[Pipeline, dict[Step, KernelTiming], int]:
@@ -120,6 +134,5 @@ def profile(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     """
     subject = subject_of(fun, args, kwargs)
     _, timings, runs = time_kernels(subject)
-    return Profile(
-        subject.compiled.name, [*timings.values()], runs, measured_limits(subject.device)
-    )
+    name, device = subject.compiled.name, subject.device
+    return Profile(name, device.platform, [*timings.values()], runs, measured_limits(device))

@@ -9,6 +9,7 @@ from minijax.core.array import Array, as_array
 from minijax.core.devices import Device, default_place
 from minijax.core.tree import flatten
 from minijax.transforms.compilation import CompiledGraph, Schedules
+from minijax.transforms.flattening import argument_names
 from minijax.transforms.jit import JitFunction, jit
 
 
@@ -17,6 +18,7 @@ class Subject(NamedTuple):
     device: Device
     schedules: Schedules
     leaves: Sequence[Any]  # the arguments that are not static
+    names: Sequence[str]  # of those
 
     def arrays(self) -> list[Array]:
         return list(map(as_array, self.leaves))
@@ -24,12 +26,13 @@ class Subject(NamedTuple):
 
 def subject_of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject:
     if isinstance(compiled := getattr(function, "_compiled_graph", None), CompiledGraph):
-        return Subject(compiled, default_place().device, (), flatten((args, kwargs))[0])
+        place = getattr(function, "_place", None) or default_place()
+        names = getattr(function, "_parameter_names", ())
+        return Subject(compiled, place.device, (), flatten((args, kwargs))[0], names)
     if not callable(function):
         raise TypeError(f"Expected a function, and then its arguments, but got {function!r:.80}.")
     jitted = function if isinstance(function, JitFunction) else jit(function)
     lowered = jitted.lower(*args, **kwargs)
-    leaves = jitted._flatten(args, kwargs)[1]
-    return Subject(
-        lowered._specialization.compiled, lowered._place.device, lowered._schedules, leaves
-    )
+    _, leaves, in_tree = jitted._flatten(args, kwargs)
+    compiled, names = lowered._specialization.compiled, argument_names(jitted._fun, in_tree)
+    return Subject(compiled, lowered._place.device, lowered._schedules, leaves, names)

@@ -298,7 +298,8 @@ class ComputationBuilder:
 
         def product(x: Array, y: Array) -> Array:
             if contracted is not None:
-                return lax.dot_general(x, y, (contracted, batch or ((), ())))
+                numbers: Any = contracted, batch or ((), ())
+                return lax.dot_general(x, y, numbers)
             if batch is not None or not (x.ndim and y.ndim) or 2 < y.ndim != x.ndim:
                 raise TypeError(f"give the `contracted` axes of {x.aval} and {y.aval}.")
             stack = range(y.ndim - 2)

@@ -118,7 +118,7 @@ def loop_graphs(
         raise TypeError(f"the condition {condition.name!r} must give bool[], not {found}.")
     if (found := _types(step.results)) != _types(operands[-len(step.results) :]):
         raise TypeError(
-            f"the body {body.name!r} gives {found}, unlike the last of the operands {_types(operands)}."
+            f"the body {body.name!r} gives {found}, unlike the last operands of {_types(operands)}."
         )
     return {"condition": _copied(test), "body": _copied(step)}
 
