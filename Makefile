@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz bench
+.PHONY: demo test lint fuzz bench gpu-check
 
 demo: .venv/.minijax
 	$(BIN)/minijax demo
@@ -21,14 +21,30 @@ fuzz: .venv/.test
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/measure.py --rounds 3
+	$(BIN)/python benchmarks/measure.py --rounds 3 --folder benchmarks/more_programs
 	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/operations.py
+	$(BIN)/python benchmarks/versus_pytorch.py --tuned
+	$(BIN)/minijax run benchmarks/floors.py
+	$(BIN)/python benchmarks/process.py
+
+# It must work offline, so it takes the first Python that has the packages, and installs only if none does.
+GPU_NEEDS := import cupy, hypothesis, llvmlite, ml_dtypes, opt_einsum, platformdirs, pytest, scipy, threadpoolctl
+GPU_PYTHON = $(firstword $(foreach each,$(BIN)/python $(PYTHON),$(shell $(each) -c '$(GPU_NEEDS)' 2>/dev/null && echo $(each))) $(BIN)/python)
+CUDA_EXTRA ?= cuda13
+
+gpu-check:
+	$(GPU_PYTHON) -c '$(GPU_NEEDS)' 2>/dev/null || $(MAKE) .venv/.test .venv/.$(CUDA_EXTRA)
+	$(GPU_PYTHON) -c 'import minijax; print(minijax.devices("gpu")[0].device_kind)'
+	$(GPU_PYTHON) -m pytest -q tests/gpu -k real
+	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py
 
 .venv/.minijax: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-# An extra of pyproject.toml: test, lint or bench.
+# An extra of pyproject.toml, such as test, lint or bench.
 .venv/.%: .venv/.minijax
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	touch $@
