@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz bench gpu-check
+.PHONY: demo test lint fuzz bench gpu-check notebooks
 
 demo: .venv/.minijax
 	$(BIN)/minijax demo
@@ -38,6 +38,9 @@ gpu-check:
 	$(GPU_PYTHON) -c 'import minijax; print(minijax.devices("gpu")[0].device_kind)'
 	$(GPU_PYTHON) -m pytest -q tests/gpu -k real
 	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py
+
+notebooks: .venv/.notebook .venv/.bert
+	$(BIN)/python notebooks/execute.py
 
 .venv/.minijax: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
