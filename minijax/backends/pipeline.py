@@ -26,19 +26,26 @@ from minijax.backends.llvm.builder import Module
 from minijax.core.abstract import ShapedArray
 from minijax.core.jaxpr import Jaxpr
 from minijax.core.source import warn
+from minijax.core.trace import Primitive
 from minijax.lowering.fusion.contents import operations_by_kernel
 from minijax.lowering.fusion.program import Program
 from minijax.lowering.fusion.stages import fuse
 from minijax.lowering.fusion.text import program_text
 from minijax.lowering.hlo.dot import as_dot
-from minijax.lowering.hlo.graph import Computation
+from minijax.lowering.hlo.graph import Computation, Rule
 from minijax.lowering.hlo.text import as_text
 from minijax.lowering.passes import optimize
+from minijax.lowering.passes.butterflies import expand_fft
 from minijax.lowering.passes.long_scans import split_long_scan
 from minijax.lowering.passes.reports import PassReport
+from minijax.primitives.fourier import fft_p
+from minijax.primitives.reductions import RUNNING
 
 Executable = cpu.Executable | gpu.Executable
-PLATFORM_RULES = {"cpu": (), "gpu": (split_long_scan,)}
+PLATFORM_RULES: dict[str, dict[Primitive, Rule]] = {
+    "cpu": {fft_p: expand_fft},
+    "gpu": dict.fromkeys(RUNNING, split_long_scan),
+}
 _dump_numbers = itertools.count()
 
 

@@ -22,8 +22,10 @@ from minijax.lowering.passes.dead_code import remove_dead_code
 from minijax.lowering.passes.empty_arrays import remove_empty
 from minijax.lowering.passes.hoisting import hoist_invariants
 from minijax.lowering.passes.long_reductions import split_long_reduction
+from minijax.lowering.passes.long_scans import split_long_scan
 from minijax.lowering.passes.movement import simplify_movement
 from minijax.lowering.passes.small_products import expand_small_product
+from minijax.primitives.reductions import RUNNING
 
 ODD = np.float32([0.0, -0.0, 1.5, -3, np.inf, -np.inf, np.nan, 1e-45, 3e38])
 
@@ -325,3 +327,23 @@ def test_invariant_work_leaves_the_loop(trips):
     graph = checked(hoist, function, whole(5), whole(5), np.int32(trips))
     inside = counts(only_loop(graph).params["body"])
     assert (counts(graph)["exp"], inside["exp"], inside["sin"]) == (1, 0, 1)
+
+
+@pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])
+@pytest.mark.parametrize("lengths", [(2,), (64,), (120,), (1, 8), (9, 50), (5, 4, 6)])
+def test_a_smooth_fft_becomes_arithmetic(name, lengths):
+    rng, axes = np.random.default_rng(0), range(-len(lengths), 0)
+    x = rng.standard_normal((3, *lengths))
+    x = x if name == "rfftn" else x + 1j * rng.standard_normal(x.shape)
+    with minijax.enable_x64():
+        function = minijax.jit(lambda x: getattr(jnp.fft, name)(x, lengths, axes))
+        assert not any(kernel.is_library_call for kernel in minijax.explain(function, x).kernels)
+        np.testing.assert_allclose(function(x), getattr(np.fft, name)(x, lengths, axes), atol=1e-13)
+
+
+def test_a_long_scan_is_split_for_the_gpu():
+    def split(graph):
+        return optimize(graph, dict.fromkeys(RUNNING, split_long_scan))
+
+    after = checked(split, lambda x: (x.cumsum(0), lax.cummin(x, 0, True)), whole(1001, 2))
+    assert counts(after)["cumsum"] == counts(after)["cummin"] == 2

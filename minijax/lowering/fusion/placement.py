@@ -11,6 +11,7 @@ Storing is not the last word: `grouping` keeps many stored values in registers o
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from minijax.primitives.broadcasting import broadcast_p
 from minijax.primitives.contraction import dot_p
 from minijax.primitives.elementwise import convert_p, div, rem
 from minijax.primitives.indexing import gather_p, scatter_p
-from minijax.primitives.movement import concatenate_p, pad_p, slice_p
+from minijax.primitives.movement import concatenate_p, pad_p, reshape_p, slice_p
 from minijax.primitives.reductions import REDUCTIONS, RUNNING
 from minijax.primitives.transcendental import (
     atan2,
@@ -56,6 +57,7 @@ class Access(NamedTuple):
     copies: int = 1  # how often unrolled reductions repeat the code
     repeats: bool = False  # the same element is read more than once
     whole_vectors: bool = False  # the loop cannot be split at the borders of a pad
+    reshapes: bool = False  # axes are joined or split, so borders lie behind a division
     packs: bool = False  # it copies an operand of a matrix product, once for each tile
 
 
@@ -100,6 +102,10 @@ def _root_access(root: Instruction, position: int) -> Access:
     return Access(root, repeats=root.opcode in RUNNING, whole_vectors=True)
 
 
+def _long_axes(instruction: Instruction) -> list[int]:
+    return [size for size in instruction.shape if size != 1]
+
+
 def _through(
     access: Access, instruction: Instruction, operand: Instruction, position: int
 ) -> Access:
@@ -120,7 +126,16 @@ def _through(
         or is_value
         or (grows and opcode in (broadcast_p, windows_p, gather_p)),
         whole_vectors=access.whole_vectors or opcode in (windows_p, gather_p),
+        reshapes=access.reshapes
+        or (opcode is reshape_p and _long_axes(instruction) != _long_axes(operand)),
     )
+
+
+def is_written_in_parts(instruction: Instruction) -> bool:
+    """A concatenation is, unless it makes short rows, which are better written side by side."""
+    if instruction.opcode is not concatenate_p:
+        return False
+    return math.prod(instruction.shape[instruction.params["axis"] :]) > MOST_SELECTED_PARTS
 
 
 def needs_memory(instruction: Instruction) -> bool:
@@ -150,6 +165,8 @@ def choose_stored(computation: Computation) -> tuple[set[Instruction], set[Instr
         if opcode in BORDERED and (
             len(instruction.operands) > MOST_SELECTED_PARTS or any(r.whole_vectors for r in reads)
         ):
+            return True
+        if is_written_in_parts(instruction) and any(r.reshapes for r in reads):
             return True
         if opcode is convert_p and any(r.packs for r in reads):
             # Packing converts for free. But of a new value and its rounding, the smaller is stored.

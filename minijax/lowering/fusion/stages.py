@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,7 +27,7 @@ from minijax.lowering.fusion.index import (
     index_of,
     offset_of,
 )
-from minijax.lowering.fusion.placement import MOST_SELECTED_PARTS, choose_stored
+from minijax.lowering.fusion.placement import choose_stored, is_written_in_parts
 from minijax.lowering.fusion.program import (
     Branch,
     Copy,
@@ -80,13 +79,6 @@ def _passed_through(cases: Sequence[Computation]) -> dict[int, int]:
     return found
 
 
-def _is_written_in_parts(instruction: Instruction) -> bool:
-    """A concatenation is, unless it makes short rows, which are better written side by side."""
-    if instruction.opcode is not concatenate_p:
-        return False
-    return math.prod(instruction.shape[instruction.params["axis"] :]) > MOST_SELECTED_PARTS
-
-
 class Stages:
     def __init__(
         self, make: Expressions, computation: Computation, inputs: Sequence[Buffer]
@@ -135,7 +127,7 @@ class Stages:
         elif opcode is constant_p:
             value = np.require(instruction.params["value"], requirements=["C", "A"])
             self.elements.store(instruction, Buffer(instruction.aval, value))
-        elif element_rule(instruction) and not _is_written_in_parts(instruction):
+        elif element_rule(instruction) and not is_written_in_parts(instruction):
             self._map(instruction)
         else:
             buffer = Buffer(instruction.aval)

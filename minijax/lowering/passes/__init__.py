@@ -4,9 +4,10 @@ No pass changes a NaN, an infinity, the sign of a zero or a rounding, with two e
 multiplication may fuse with an addition, and a reduction or a product may change its order.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 
-from minijax.lowering.hlo.graph import Computation, Rule, rewrite
+from minijax.core.trace import Primitive
+from minijax.lowering.hlo.graph import Computation, GraphBuilder, Instruction, Rule, rewrite
 from minijax.lowering.passes.algebra import simplify_algebra
 from minijax.lowering.passes.combined_sums import combine_sums
 from minijax.lowering.passes.common_subexpressions import merge_equal
@@ -36,10 +37,10 @@ LOCAL_RULES = (
 
 def optimize(
     computation: Computation,
-    device_rules: Sequence[Rule] = (),
+    device_rules: Mapping[Primitive, Rule] | None = None,
     reports: list[PassReport] | None = None,
 ) -> Computation:
-    """If `reports` is given, one is added to it for each pass and rule."""
+    """A device may have rules for some opcodes. `reports` gets one for each pass and rule."""
 
     def run(graph: Computation, *passes: Callable[[Computation], Computation]) -> Computation:
         for each in passes:
@@ -48,11 +49,14 @@ def optimize(
                 reports.append(compare(each.__name__, before, graph))
         return graph
 
-    computation, rules = (
-        run(computation, remove_dead_code, split_complex),
-        (*device_rules, *LOCAL_RULES),
-    )
-    if reports is not None:
-        rules = tuple(counted(rule, reports) for rule in rules)
-    computation = rewrite(computation, *rules)
+    def apply(graph: Computation, *rules: Rule) -> Computation:
+        return rewrite(graph, *(rules if reports is None else (counted(x, reports) for x in rules)))
+
+    def expand_for_device(builder: GraphBuilder, each: Instruction) -> Instruction | None:
+        return special[each.opcode](builder, each) if each.opcode in special else None
+
+    computation, special = run(computation, remove_dead_code), device_rules or {}
+    if any(each.opcode in special for each in computation.all_instructions()):
+        computation = apply(computation, expand_for_device)
+    computation = apply(run(computation, split_complex), *LOCAL_RULES)
     return run(computation, hoist_invariants, remove_dead_code, combine_sums, contract)

@@ -16,8 +16,6 @@ ENOUGH_ROWS, ENOUGH_COLUMNS = 256, 2**15
 
 
 def split_long_scan(builder: GraphBuilder, instruction: Instruction) -> Instruction | None:
-    if instruction.opcode not in RUNNING:
-        return None
     (x,), axis, opcode = instruction.operands, instruction.params["axis"], instruction.opcode
     length, is_row = x.shape[axis], all(size == 1 for size in x.shape[axis + 1 :])
     chunk = ROW_CHUNK if is_row else COLUMN_CHUNK
