@@ -77,6 +77,7 @@ def parse_mode(mode: Any) -> str | None:
 
 
 def index_scalar(value: int) -> Array:
+    value = min(max(value, -(2**63)), 2**63 - 1)  # out of range either way
     return scalar(value, dtypes.INT32 if -(2**31) <= value < 2**31 else dtypes.INT64)
 
 

@@ -276,3 +276,13 @@ def test_complex_extremes_go_by_the_real_part_first(name, ufunc):
 def test_eager_updates_report_a_new_nan_on_request():
     with minijax.debug_nans(True), pytest.raises(FloatingPointError):
         jnp.zeros(2).at[0].multiply(np.inf)
+
+
+def test_an_unsigned_index_beyond_int64_is_just_out_of_range():
+    def function(x, index):
+        return x[index], x.at[index].set(9)
+
+    with minijax.enable_x64():
+        for run in (function, minijax.jit(function)):
+            read, updated = run(jnp.arange(3), jnp.array(2**64 - 2, jnp.uint64))
+            assert (read, updated.tolist()) == (2, [0, 1, 2])
