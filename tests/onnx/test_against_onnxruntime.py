@@ -130,6 +130,7 @@ case("ConvInteger", BYTES, integers("u1", 3, 2, 2, 2), np.uint8(9), np.uint8(4),
 case("DequantizeLinear", BYTES, normal(5), integers("u1", 5), axis=-1)
 case("DynamicQuantizeLinear", IMAGE, outputs=3)
 case("DFT", normal(2, 6, 1), np.int64(8), opset=17, onesided=1)
+case("DFT", normal(2, 6, 1), np.int64(7), opset=17)
 case("STFT", normal(1, 20, 1), np.int64(3), normal(8), opset=17)
 
 

@@ -239,6 +239,14 @@ def test_group_normalization_once_scaled_whole_groups(load):
     np.testing.assert_allclose(fn(params, {"x": np.float32([[1, 3, 9, 5]])})["y"], [[-2, 2, 13, 7]])
 
 
+def test_an_average_leaves_out_what_its_last_window_overhangs(load):
+    fn, params = load("""
+    g (float[1, 1, 3] x) => (float[1, 1, 2] y) {
+        y = AveragePool<kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1>(x)
+    }""")
+    assert fn(params, {"x": np.float32([[[1, 3, 8]]])})["y"].tolist() == [[[2, 8]]]
+
+
 def test_sequences(load):
     fn, params = load("""
     g (float[4] x) => (float[3] y, int64 count) <int64 one = {1}, int64 last = {-1}> {

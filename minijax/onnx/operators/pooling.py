@@ -12,6 +12,7 @@ import minijax.numpy as jnp
 from minijax import lax
 from minijax.core import dtypes
 from minijax.core.array import Array
+from minijax.onnx.errors import UnsupportedError
 from minijax.onnx.graph import Node
 from minijax.onnx.operators.indexing import in_range
 from minijax.onnx.operators.precision import widened
@@ -52,7 +53,16 @@ def _taps(at: Window, axis: int, count: int) -> np.ndarray:
     return starts[:, None] + np.arange(at.sizes[axis]) * at.dilations[axis]
 
 
-@operator("AveragePool")
+def _refuse_disputed_divisor(node: Node) -> None:
+    """ONNX's reference code counts what a last window overhangs as padding; PyTorch and ONNX
+    Runtime do not. Exports need the latter, but PyTorch has no dilated form to settle that one."""
+    given = node.attributes
+    is_dilated = any(step > 1 for step in given.get("dilations", ()))
+    if is_dilated and given.get("ceil_mode") and given.get("count_include_pad"):
+        raise UnsupportedError("dilations, ceil_mode and count_include_pad together")
+
+
+@operator("AveragePool", check=_refuse_disputed_divisor)
 def average_pool(
     x: Array,
     *,

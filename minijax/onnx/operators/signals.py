@@ -4,9 +4,9 @@ import numpy as np
 
 import minijax.numpy as jnp
 from minijax import lax
-from minijax.core import dtypes
 from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array
+from minijax.onnx.operators.precision import widened
 from minijax.onnx.registry import Integer, operator
 
 
@@ -22,13 +22,17 @@ def fourier(
     axis = canonical_axis(-2 if axis is None else axis, x.ndim)
     if x.shape[-1] not in (1, 2) or axis == x.ndim - 1:
         raise ValueError("the last axis must hold the real part, or the real and imaginary parts")
-    # In 32 bits, a coefficient that should be 0 is further from it than the standard allows.
-    parts = jnp.unstack(x.astype(dtypes.FLOAT64), axis=-1)
+    parts = jnp.unstack(widened(x), axis=-1)
     signal = parts[0] if len(parts) == 1 else lax.complex(*parts)
     if inverse and onesided:
         return jnp.fft.irfft(signal, length, axis)[..., None].astype(x.dtype)
-    transform = jnp.fft.ifft if inverse else jnp.fft.rfft if onesided else jnp.fft.fft
-    y = transform(signal, length, axis)
+    if inverse or (len(parts) == 2 and not onesided):
+        y = (jnp.fft.ifft if inverse else jnp.fft.fft)(signal, length, axis)
+    else:
+        y = jnp.fft.rfft(signal, length, axis)
+        if not onesided:  # the other half is the mirror image: half the work, and exactly symmetric
+            mirrored = lax.slice_in_dim(y, 1, ((length or x.shape[axis]) + 1) // 2, axis=axis)
+            y = jnp.concatenate([y, jnp.flip(mirrored, axis).conj()], axis)
     return jnp.stack([y.real, y.imag], -1).astype(x.dtype)
 
 
