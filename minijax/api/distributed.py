@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from minijax.core.devices import Device, process_count
 from minijax.core.source import entry_point
 from minijax.processes import job
+from minijax.transforms.flattening import as_positions
 from minijax.transforms.jit import clear_caches
 
 __all__ = ["initialize", "is_initialized", "shutdown"]
@@ -40,10 +41,10 @@ def initialize(
     global _is_initialized
     if _is_initialized:
         raise RuntimeError("distributed.initialize() should only be called once.")
-    cards = [local_device_ids] if isinstance(local_device_ids, int) else local_device_ids or [None]
-    if len(cards) != 1:
+    cards = as_positions(local_device_ids)
+    if len(cards) > 1:
         raise ValueError(f"A process has one device, but local_device_ids is {local_device_ids}.")
-    job.join(initialization_timeout, cards[0], cluster_detection_method == "mpi4py")
+    job.join(initialization_timeout, next(iter(cards), None), cluster_detection_method == "mpi4py")
     index, count = Device.process_index, process_count()
     if count > 1:
         clear_caches()  # a trace of `pmap` holds the number of processes

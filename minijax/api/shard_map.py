@@ -73,7 +73,8 @@ def run_on_each(
     def within(axis: NamedAxis, inner: FlatFunction, *args: Array) -> list[Array]:
         # A `vmap` of size 1 that maps no argument: custom derivative rules, which are traced
         # after the function has returned, get the axis from it.
-        return batch_flat(inner, Axis(1, axis), args, [False] * len(args), label)[0]
+        results = batch_flat(inner, Axis(1, axis), args, [False] * len(args), label)
+        return [reshape(x, x.shape[1:]) if is_batched else x for x, is_batched in zip(*results)]
 
     taken = {axis.group for axis in axes_in_scope() if axis.group}
     for axis in axes:

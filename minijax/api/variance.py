@@ -20,7 +20,7 @@ from minijax.core.trace import Params
 from minijax.primitives.broadcasting import or_zeros
 from minijax.primitives.elementwise import div
 from minijax.processes.axes import NamedAxis
-from minijax.processes.collectives import psum_p
+from minijax.processes.collectives import axis_index_p, psum_p
 from minijax.processes.replicas import Step, cast_p, if_shared_p
 from minijax.transforms.call import jit_p
 from minijax.transforms.control.cond import cond_p
@@ -41,6 +41,7 @@ from minijax.transforms.flattening import (
 from minijax.transforms.implicit import linear_solve_p
 from minijax.transforms.remat import remat_p
 
+_LOCAL = (axis_index_p, cast_p, if_shared_p)
 Resolved = tuple[Equation, Mask]  # and which of its results vary
 
 
@@ -92,10 +93,30 @@ def _call(equation: Equation, axis: NamedAxis, varies: Mask) -> Resolved:
     return equation._replace(params=params), resolve(jaxpr, axis, varies)[1]
 
 
+def _communicates(jaxpr: Jaxpr, axis: NamedAxis) -> bool:
+    return any(
+        (each.params.get("over") == axis and each.primitive not in _LOCAL)
+        or any(_communicates(inner, axis) for inner in each.subjaxprs())
+        for each in jaxpr.eqns
+    )
+
+
+def _require_no_collectives(equation: Equation, axis: NamedAxis) -> None:
+    if any(_communicates(inner, axis) for inner in equation.subjaxprs()):
+        raise ValueError(
+            f"The predicate of the {equation.primitive} at {equation.source} may differ along the "
+            f"mesh axis {axis.name!r}, so a collective inside it could wait for ever. Make the "
+            "predicate the same everywhere with pmax. If the collective is the sum of a gradient "
+            "by a shared value, declare that value with lax.pcast(..., to='varying') beforehand."
+        )
+
+
 def _cond(equation: Equation, axis: NamedAxis, varies: Mask) -> Resolved:
     results = either(*(resolve(each, axis, varies[1:])[1] for each in equation.subjaxprs()))
-    params = _resolved_params(equation, axis, varies[1:])
-    return equation._replace(params=params), [each or varies[0] for each in results]
+    new = equation._replace(params=_resolved_params(equation, axis, varies[1:]))
+    if varies[0]:
+        _require_no_collectives(new, axis)
+    return new, [each or varies[0] for each in results]
 
 
 def _scan(equation: Equation, axis: NamedAxis, varies: Mask) -> Resolved:
@@ -111,14 +132,16 @@ def _scan(equation: Equation, axis: NamedAxis, varies: Mask) -> Resolved:
 def _while(equation: Equation, axis: NamedAxis, varies: Mask) -> Resolved:
     fixed, carry = cut(varies, len(varies) - len(equation.outvars))
 
-    def step(mask: list[bool]) -> Mask:
-        (diverges,) = resolve(equation.params["condition"], axis, fixed + mask)[1]
-        return [
-            each or diverges for each in resolve(equation.params["body"], axis, fixed + mask)[1]
-        ]
+    def found(part: str, mask: list[bool]) -> list[bool]:
+        return resolve(equation.params[part], axis, fixed + mask)[1]
 
-    carry = carry_fixed_point(carry, step)
-    return equation._replace(params=_resolved_params(equation, axis, fixed + carry)), carry
+    carry = carry_fixed_point(
+        carry, lambda mask: [each or found("condition", mask)[0] for each in found("body", mask)]
+    )
+    new = equation._replace(params=_resolved_params(equation, axis, fixed + carry))
+    if found("condition", carry)[0]:
+        _require_no_collectives(new, axis)
+    return new, carry
 
 
 def _resolved_later(
@@ -168,17 +191,18 @@ def _refuse_solve(*_: Any) -> NoReturn:
 
 
 def _linear_solve(equation: Equation, axis: NamedAxis, varies: Mask) -> Resolved:
-    """A solver for shared vectors would fail on the parts of a cotangent."""
-    matvec, solve = equation.params["matvec"][0], equation.params["solve"][0]
-    constants, vector = cut(varies, len(varies) - len(matvec.outvars))
-    sums = not all(resolve(matvec, axis, constants + [True] * len(vector))[1])
-    if sums and not any(vector):
-        params = {"name": "linear_solve", "body": solve, "rule": _refuse_solve}
-        return _call(equation._replace(primitive=custom_call_p, params=params), axis, varies)
-    if sums and all(vector):
+    """A solver whose matvec sums across devices needs a shared vector, not a cotangent's parts."""
+    matvecs, solve = equation.params["matvec"], equation.params["solve"][0]
+    constants, vector = cut(varies, len(varies) - len(matvecs[0].outvars))
+    shared = constants + [False] * len(vector)
+    sums = [_communicates(x, axis) and not any(resolve(x, axis, shared)[1]) for x in matvecs]
+    if not any(sums):
+        params = _resolved_params(equation, axis, varies)
+        return equation._replace(params=params), resolve(solve, axis, varies)[1]
+    if any(vector) or not sums[0]:
         _refuse_solve()
-    params = _resolved_params(equation, axis, varies)
-    return equation._replace(params=params), resolve(solve, axis, varies)[1]
+    params = {"name": "linear_solve", "body": solve, "rule": _refuse_solve}
+    return _call(equation._replace(primitive=custom_call_p, params=params), axis, varies)
 
 
 _RULES: dict[Any, Callable[[Equation, NamedAxis, Mask], Resolved]] = {

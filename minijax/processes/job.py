@@ -7,6 +7,7 @@ import contextlib
 import faulthandler
 import functools
 import importlib
+import io
 import os
 import signal
 import sys
@@ -126,8 +127,10 @@ def end_job_on_failure() -> None:
         mpi = _running_mpi()
         with contextlib.suppress(Exception):  # a closed stream must not keep the job alive
             rank = mpi.COMM_WORLD.rank if mpi else next(ranks, "?")
-            sys.stderr.write(f"Process {rank} failed, which ends the job:\n")
-            report(kind, error, frames)
+            # In one piece, since other processes may be writing theirs.
+            with contextlib.redirect_stderr(io.StringIO()) as text:
+                report(kind, error, frames)
+            sys.stderr.write(f"Process {rank} failed, which ends the job:\n{text.getvalue()}")
             sys.stderr.flush()
             sys.stdout.flush()
         if mpi:
