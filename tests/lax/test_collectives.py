@@ -6,31 +6,10 @@ import pytest
 import minijax
 import minijax.numpy as jnp
 from minijax import grad, jit, lax, vmap
+from tests.distributed.cases import collectives, sample
 
-X = np.random.default_rng(0).standard_normal((3, 3, 6)).astype(np.float32)
-
-
-def repeated(x):
-    return jnp.stack([x] * 3)
-
-
-CASES = {
-    "psum": (lambda x: lax.psum(x, "i"), lambda x: repeated(x.sum(0))),
-    "pmean": (lambda x: lax.pmean(x, "i"), lambda x: repeated(x.mean(0))),
-    "pmax": (lambda x: lax.pmax(x, "i"), lambda x: repeated(x.max(0))),
-    "pmin": (lambda x: lax.pmin(x, "i"), lambda x: repeated(x.min(0))),
-    "all_gather": (lambda x: lax.all_gather(x, "i", axis=1), lambda x: repeated(x.swapaxes(0, 1))),
-    "all_gather_tiled": (
-        lambda x: lax.all_gather(x, "i", axis=-1, tiled=True),
-        lambda x: repeated(jnp.concatenate(list(x), 1)),
-    ),
-    "psum_scatter": (lambda x: lax.psum_scatter(x, "i"), lambda x: x.sum(0)),
-    "psum_scatter_tiled": (
-        lambda x: lax.psum_scatter(x, "i", scatter_dimension=1, tiled=True),
-        lambda x: jnp.stack(jnp.split(x.sum(0), 3, 1)),
-    ),
-    "axis_index": (lambda x: x * lax.axis_index("i"), lambda x: x * np.arange(3)[:, None, None]),
-}
+X = sample(3)
+CASES = collectives(minijax, 3)
 
 
 def close(actual, expected):
@@ -68,6 +47,19 @@ def test_several_axes_count_in_row_major_order():
     np.testing.assert_array_equal(gathered[1, 2], np.arange(6))
 
 
+def test_groups_and_permutations_over_several_axes():
+    both, groups = ("i", "j"), [[4, 0, 2], [1, 5, 3]]
+
+    def f(x):
+        assert lax.psum(1, both, axis_index_groups=groups) == 3
+        in_groups = lax.pmax(x, both, axis_index_groups=groups)
+        return in_groups, lax.ppermute(x, both, [(1, 3), (5, 0)])
+
+    largest, moved = vmap(vmap(f, axis_name="j"), axis_name="i")(np.arange(6).reshape(2, 3))
+    np.testing.assert_array_equal(largest, [[4, 5, 4], [5, 4, 5]])
+    np.testing.assert_array_equal(moved, [[5, 0, 0], [1, 0, 0]])
+
+
 def test_unmapped_values_and_booleans():
     def f(flag):
         assert lax.psum(1, "i") == lax.axis_size("i") == 3
@@ -96,3 +88,21 @@ def test_errors():
     closed = minijax.make_jaxpr(lambda x: lax.psum(x, "i"), axis_env=[("i", 2)])(1.0)
     with pytest.raises(NameError, match="Unbound"):
         minijax.core.eval_jaxpr(closed.jaxpr, closed.consts, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("each", "message"),
+    [
+        (lambda x: lax.all_to_all(x, "i", 1, 0), "all_to_all: axis 1 .* size of 'i', 3"),
+        (lambda x: lax.all_to_all(x[:2], "i", 0, 0, tiled=True), "a multiple of"),
+        (lambda x: lax.ppermute(x, "i", [(0, 1), (2, 1)]), "unique"),
+        (lambda x: lax.ppermute(x, "i", [(0, 1), (0, 2)]), "unique"),
+        (lambda x: lax.pshuffle(x, "i", [0, 0, 1]), "permutation"),
+        (lambda x: lax.psum(x, "i", axis_index_groups=[[0, 1], [2]]), "one size"),
+        (lambda x: lax.psum(x, "i", axis_index_groups=[[0], [1]]), "3 positions"),
+        (lambda x: lax.all_gather(x, "i", to="reduced"), "invarying"),
+    ],
+)
+def test_bad_arguments(each, message):
+    with pytest.raises(ValueError, match=message):
+        vmap(each, axis_name="i")(X)
