@@ -22,6 +22,7 @@ from minijax.primitives import broadcasting, movement
 from minijax.primitives.broadcasting import broadcast_to, check_axes, check_same_dtype, without
 from minijax.primitives.elementwise import convert
 from minijax.primitives.transfer import committed_device, placed
+from minijax.processes.replicas import varying_like
 
 __all__ = [
     "broadcast", "broadcast_in_dim", "broadcast_like", "broadcast_shapes", "broadcast_to_rank",
@@ -60,7 +61,7 @@ def full_like(
     like, sharding = abstract_value(x), sharding or committed_device(x)
     value = full((), fill_value, like.dtype if dtype is None else dtype, sharding=sharding)
     value = convert(value, value.dtype, like.weak_type and dtype is None)
-    return broadcast_to(value, like.shape if shape is None else _as_shape(shape))
+    return varying_like(broadcast_to(value, like.shape if shape is None else _as_shape(shape)), x)
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike, *, out_sharding: Any = None) -> Array:

@@ -43,6 +43,7 @@ from minijax.primitives.elementwise import add, convert, div, eq, floor, mul, se
 from minijax.primitives.movement import iota
 from minijax.primitives.transcendental import log, pow_
 from minijax.primitives.transfer import committed_device, placed
+from minijax.processes.replicas import varying_like
 from minijax.transforms.vmap import vmap
 
 __all__ = [
@@ -135,7 +136,8 @@ def zeros_like(
     out_sharding: Any = None,
 ) -> Array:
     """Zeros with the shape and dtype of `a`, unless others are given."""
-    return _constant(_type_like("zeros_like", a, dtype, shape), 0, device or committed_device(a))
+    aval = _type_like("zeros_like", a, dtype, shape)
+    return varying_like(_constant(aval, 0, device or committed_device(a)), a)
 
 
 def ones_like(
@@ -147,7 +149,8 @@ def ones_like(
     out_sharding: Any = None,
 ) -> Array:
     """Ones with the shape and dtype of `a`, unless others are given."""
-    return _constant(_type_like("ones_like", a, dtype, shape), 1, device or committed_device(a))
+    aval = _type_like("ones_like", a, dtype, shape)
+    return varying_like(_constant(aval, 1, device or committed_device(a)), a)
 
 
 def empty_like(
@@ -155,7 +158,7 @@ def empty_like(
 ) -> Array:
     """The same as `zeros_like`."""
     aval = _type_like("empty_like", prototype, dtype, shape)
-    return _constant(aval, 0, device or committed_device(prototype))
+    return varying_like(_constant(aval, 0, device or committed_device(prototype)), prototype)
 
 
 def full_like(
@@ -169,7 +172,7 @@ def full_like(
 ) -> Array:
     """`fill_value` with the shape and dtype of `a`, unless others are given."""
     aval = _type_like("full_like", a, dtype, shape)
-    return _filled("full_like", aval, fill_value, device or committed_device(a))
+    return varying_like(_filled("full_like", aval, fill_value, device or committed_device(a)), a)
 
 
 def _counting(dtype: DType, count: int) -> Array:

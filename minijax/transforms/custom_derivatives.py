@@ -17,6 +17,7 @@ from minijax.core.tree import PyTreeDef, broadcast_prefix, flatten, tree_map
 from minijax.core.tree_nodes import Partial
 from minijax.primitives.broadcasting import Tangent, broadcast_to, or_zeros
 from minijax.primitives.elementwise import add_tangents, convert, stop_gradient
+from minijax.processes.replicas import with_borders
 from minijax.transforms.control.signatures import check_same_types
 from minijax.transforms.custom_call import custom_call_p, custom_linear_p
 from minijax.transforms.flattening import (
@@ -281,12 +282,13 @@ class custom_vjp(_CustomFunction):
                 given = bwd(*call.static, restore(kept), call.out_tree.unflatten(cotangents))
                 return chosen(_cotangents(call, given, avals), nonzero)
 
+            of_parts, saved = with_borders(backward, residuals, chosen(primals, nonzero), results)
             return results, custom_linear_p.bind(
-                *residuals,
+                *saved,
                 *chosen(tangents, nonzero),
                 name=call.name,
-                backward=backward,
-                residuals=count,
+                backward=of_parts,
+                residuals=len(saved),
                 results=out_avals,
                 symbolic_zeros=self.symbolic_zeros,
             )

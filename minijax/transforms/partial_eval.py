@@ -17,6 +17,7 @@ from minijax.core.jaxpr import Equation, Jaxpr, cached_on_jaxpr, map_subjaxprs, 
 from minijax.core.source import located
 from minijax.core.staging import StagingTrace, stage_closed
 from minijax.core.trace import Params, Primitive, under
+from minijax.processes.replicas import Step, at_border
 from minijax.transforms.flattening import Mask, chosen, either, inverted, merged
 from minijax.transforms.jvp import jvp_flat
 
@@ -58,7 +59,9 @@ class Linearized(NamedTuple):
 def linearize_flat(function: Any, primals: Sequence[Array], name: str) -> Linearized:
     with PartialTrace(name) as trace:
         inputs = [trace.new_input(primal.aval.to_tangent_aval()) for primal in primals]
-        results, tangents = jvp_flat(function, primals, inputs, name)
+        entering = at_border(Step.SUM_WHEN_TRANSPOSED, inputs, primals)
+        results, leaving = jvp_flat(function, primals, entering, name)
+        tangents = at_border(Step.DIVIDE_WHEN_TRANSPOSED, leaving, results)
         if any(map(trace.owns, results)):
             raise TypeError(
                 located(

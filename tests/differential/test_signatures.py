@@ -37,8 +37,6 @@ KNOWN_DIFFERENCES = {
     "lax.switch": {"operand", "VAR_KEYWORD None"},
     # JAX declares these two operands as *args.
     "lax.random_gamma_grad": {"VAR_POSITIONAL 0", "POSITIONAL_ONLY 0", "POSITIONAL_ONLY 1"},
-    # Types do not record how a value varies over a mesh.
-    "lax.all_gather": {"to"},
 }
 
 

@@ -7,13 +7,13 @@ from tests.distributed.launch import CHECKS, JOBS, assert_passed, launch, on_jax
 
 @pytest.mark.parametrize(
     ("count", "modules"),
-    [(2, "mapped sharded on_gpus"), (3, "mapped examples leaving"), (4, "grid")],
+    [(2, "disagreeing mapped sharded on_gpus"), (3, "mapped examples leaving"), (4, "grid inside")],
 )
 def test_checks(count, modules):
     assert_passed(launch(count, CHECKS, *modules.split()), count)
 
 
-@pytest.mark.parametrize(("count", "modules"), [(4, "mapped sharded grid")])
+@pytest.mark.parametrize(("count", "modules"), [(4, "mapped sharded grid inside")])
 def test_jax_passes_the_same_checks(count, modules):
     assert_passed(on_jax(count, CHECKS, *modules.split()), 1)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from minijax.core.trace import Primitive
 from minijax.lowering.hlo.graph import Computation, GraphBuilder, Instruction, Rule, rewrite
+from minijax.lowering.passes.agreement import agree_first
 from minijax.lowering.passes.algebra import simplify_algebra
 from minijax.lowering.passes.combined_sums import combine_sums
 from minijax.lowering.passes.common_subexpressions import merge_equal
@@ -59,4 +60,5 @@ def optimize(
     if any(each.opcode in special for each in computation.all_instructions()):
         computation = apply(computation, expand_for_device)
     computation = apply(run(computation, split_complex), *LOCAL_RULES)
-    return run(computation, hoist_invariants, remove_dead_code, combine_sums, contract)
+    computation = run(computation, hoist_invariants, remove_dead_code)
+    return run(computation, agree_first, combine_sums, agree_first, contract)
