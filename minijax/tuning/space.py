@@ -19,15 +19,15 @@ from minijax.lowering.fusion.index import extent_of
 from minijax.lowering.fusion.program import Kernel, Nest, Product
 
 Setting = dict[Any, Any]
-BLOCK_SIZES = (16, 24, 32, 48, 64, 96, 128, 144, 192, 256, 320)
+BLOCK_SIZES = (16, 24, 32, 48, 64, 96, 128, 144, 192, 256, 320, 384, 512, 768, 1024)
 MOST_ORDERS = 24
 
 
-def _product_knobs(product: Product) -> dict[Any, list[Any]]:
-    ranges = ProductSchedule.ranges(product)
+def _product_knobs() -> dict[Any, list[Any]]:
+    ranges = ProductSchedule.ranges()
     knobs = {name: list(allowed) for name, allowed in ranges.items() if not name.startswith("tile")}
     for name in ("rows", "columns", "depth"):
-        knobs[name] = [size for size in BLOCK_SIZES if size in ranges[name]]
+        knobs[name] = list(BLOCK_SIZES)
     # Tiles that leave many registers unused are never the fastest.
     most = {n: (microkernel.register_count() - 1) // n - 1 for n in ranges["tile_vectors"]}
     tiles = [
@@ -52,7 +52,7 @@ class Space:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         if isinstance(kernel, Product):
-            self.knobs = _product_knobs(kernel)
+            self.knobs = _product_knobs()
             return
         rows = extent_of(kernel.nests[0].variables[: kernel.depth])
         splits = [2**n for n in range(rows.bit_length()) if 2**n * 2**16 >= rows]

@@ -15,9 +15,9 @@ def _draw(kernel, generator):
     space = Space(kernel)
     setting = at_random(space, [], generator)
     if isinstance(kernel, Product):
-        ranges = ProductSchedule.ranges(kernel)
+        ranges = ProductSchedule.ranges()
         for name in generator.sample(["rows", "columns", "depth"], 2):
-            setting[name] = generator.choice(ranges[name])
+            setting[name] = generator.choice(ranges[name][:400])
         setting["tile"] = generator.choice(ranges["tile_rows"]), generator.randint(1, 4)
     else:
         setting["split"] = generator.randint(1, setting["split"])

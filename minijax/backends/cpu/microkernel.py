@@ -1,7 +1,8 @@
 """The innermost routine of a matrix product: C += A @ B on blocks that fit the cache.
 
 A tile of C, a few rows of a few vectors, stays in registers while the products stream through it.
-A narrow panel of B stays in the first-level cache for all the tiles below one another.
+A narrow panel of B stays in the first-level cache for all the tiles below one another in a
+*band* of rows, and the band of A stays in the second-level cache for all the panels.
 """
 
 from __future__ import annotations
@@ -15,8 +16,6 @@ from minijax.backends.llvm.builder import Builder, Module
 from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import BOOL, INT32, INT64, DType
 
-# The most elements along a line of A, and the most bytes in a row of B or C.
-LONGEST_LINE, WIDEST_ROW = 320, 1024
 SHORT_TILE = 2  # rows, for the last ones
 
 
@@ -32,12 +31,10 @@ class Variant(NamedTuple):
         return "multiply_" + "_".join(map(str, self))
 
 
-def block_strides(dtype: DType) -> tuple[int, int]:
-    """The elements from one line of A to the next, and from one row of B or C to the next.
-
-    Each is an odd number of cache lines, so that a packed block spreads over all cache sets.
-    """
-    return LONGEST_LINE + 64 // dtype.itemsize, (WIDEST_ROW + 64) // dtype.itemsize
+def line_stride(dtype: DType, length: int) -> int:
+    """For a packed block: an odd number of cache lines, so that it spreads over all cache sets."""
+    per_line = 64 // dtype.itemsize
+    return (-(-length // per_line) | 1) * per_line
 
 
 def vector_lanes(dtype: DType) -> int:
@@ -60,10 +57,10 @@ def _add_pair_products(b: Builder, x: Value, y: Value, total: Value) -> Value:
 
 
 def _build(variant: Variant, module: Module) -> None:
-    b = module.function([*[POINTER] * 3, *[INT64] * 5, BOOL])
-    left, right, out, left_line, right_row, rows, columns, depth, adds = b.arguments
+    b = module.function([*[POINTER] * 3, *[INT64] * 7, BOOL])
+    left, right, out, left_line, right_row, out_row, rows, columns, depth, band, adds = b.arguments
     dtype, tall, width, unroll = variant[:4]
-    stride, lanes = block_strides(dtype)[1], vector_lanes(dtype)
+    lanes = vector_lanes(dtype)
     left_row, left_step = (left_line, 1) if variant.by_rows else (1, left_line)
     vectors, short = range(0, width, lanes), min(SHORT_TILE, tall)
     multiply_add = _add_pair_products if variant.in_pairs else Builder.multiply_add
@@ -110,27 +107,24 @@ def _build(variant: Variant, module: Module) -> None:
         place = b.element(right, dtype, step.index * right_row + (columns - rest))
         b.store(place, b.select(is_real, b.load(place, dtype, width), 0))
 
-    whole = rows - rows % tall
-    with b.loop(columns, step=width) as panels:
+    def rows_of(block: Value, stride: Value | int, numbers: Sequence[Value]) -> list[Value]:
+        return [b.element(block, dtype, number * stride) for number in numbers]
+
+    with b.loop((rows + band - 1) / band) as bands, b.loop(columns, step=width) as panels:
+        top = bands.index * band
+        bottom = b.minimum(top + band, rows)
+        whole = bottom - (bottom - top) % tall
         panel, corner = (b.element(block, dtype, panels.index) for block in (right, out))
-        with b.loop(whole, step=tall, may_be_empty=True) as strip:
-            first = b.element(left, dtype, strip.index * left_row)
-            target_row = b.element(corner, dtype, strip.index * stride)
-            starts = [b.element(first, dtype, left_row * n) for n in range(tall)]
-            tile(
-                starts,
-                [b.element(target_row, dtype, n * stride) for n in range(tall)],
-                panel,
-                unroll,
-            )
-        with b.loop(rows, start=whole, step=short, may_be_empty=True) as strip:
-            last = [b.minimum(strip.index + n, rows - 1) for n in range(short)]
-            starts = [b.element(left, dtype, row * left_row) for row in last]
-            tile(starts, [b.element(corner, dtype, row * stride) for row in last], panel, 1)
+        with b.loop(whole, start=top, step=tall, may_be_empty=True) as strip:
+            numbers = [strip.index + n for n in range(tall)]
+            tile(rows_of(left, left_row, numbers), rows_of(corner, out_row, numbers), panel, unroll)
+        with b.loop(bottom, start=whole, step=short, may_be_empty=True) as strip:
+            numbers = [b.minimum(strip.index + n, bottom - 1) for n in range(short)]
+            tile(rows_of(left, left_row, numbers), rows_of(corner, out_row, numbers), panel, 1)
     b.finish()
     b.define(str(variant))
 
 
 def multiply_blocks(b: Builder, variant: Variant, arguments: Sequence[Value | int]) -> None:
-    """The arguments: A, B and C; A's and B's strides; rows, columns and depth; whether to add."""
+    """The arguments: A, B and C; their strides; rows, columns, depth and band; whether to add."""
     b.call_shared(str(variant), functools.partial(_build, variant), arguments)

@@ -1,9 +1,10 @@
 """Matrix products and convolutions as tasks.
 
-For each block of the result, and each block of the summed axes, both operands are *packed* into
-scratch memory and handed to the microkernel. The epilogue then reads the finished block. Packing
-and the epilogue are ordinary nests, so transposes, windows and casts before a product and all
-elementwise work after it cost no pass over memory. A convolution is a product with windows.
+For each block of the result, and each block of the summed axes, the operands are *packed* into
+scratch memory, unless they can be read in place, and handed to the microkernel. The epilogue then
+reads the finished block. Packing and the epilogue are ordinary nests, so transposes, windows and
+casts before a product and all elementwise work after it cost no pass over memory. A convolution is
+a product with windows.
 """
 
 from __future__ import annotations
@@ -43,9 +44,12 @@ from minijax.lowering.fusion.program import Nest, Product, Store
 from minijax.primitives.bitwise import or_, shift_left
 from minijax.primitives.elementwise import bitcast_p, convert_p
 
-# Three blocks of these sizes fit a second-level cache of 512 KiB. The width is in bytes.
-BLOCK_ROWS, BLOCK_DEPTH, BLOCK_WIDTH = 144, 256, 768
+# A block of the right operand and a band of the left fit a second-level cache of 512 KiB. The more
+# rows share a packed block, the less its packing costs. The width is in bytes.
+BLOCK_ROWS, BLOCK_DEPTH, BLOCK_WIDTH = 512, 256, 768
+PACKED_ROWS = 144  # if the left operand must be packed too
 TILE_ROWS = 6
+BAND_BYTES = 96 * 2**10
 Loops = tuple[Variable, ...]
 Values = dict[Variable, Index]
 
@@ -106,16 +110,21 @@ def _oriented(product: Product, swap: bool) -> Orientation:
     return Orientation(*sides[swap], *sides[not swap])
 
 
+def _left_lines(product: Product, way: Orientation) -> tuple[Loops, Loops]:
+    """The loops over the left operand's lines and along one: its rows, unless memory says not."""
+    summed = _summing_order(product, way)
+    by_rows = _is_contiguous(way.left, summed) or not _is_contiguous(way.left, way.rows)
+    return (way.rows, summed) if by_rows else (summed, way.rows)
+
+
 def _work(product: Product, way: Orientation) -> int:
     return extent_of(product.batch) * int(_cost(product, way)) + kernel_work(product)
 
 
 def _blocks(way: Orientation, schedule: ProductSchedule) -> tuple[Tiling, Tiling]:
     width = schedule.tile_vectors * microkernel.vector_lanes(way.left.dtype)
-    widest = microkernel.WIDEST_ROW // way.left.dtype.itemsize // width * width
-    return (
-        tile(way.rows, schedule.rows, schedule.tile_rows, most=microkernel.LONGEST_LINE),
-        tile(way.columns, min(schedule.columns, widest), width, most=widest),
+    return tile(way.rows, schedule.rows, schedule.tile_rows), tile(
+        way.columns, schedule.columns, width
     )
 
 
@@ -126,14 +135,14 @@ def default_schedule(product: Product) -> ProductSchedule:
     dtype, vectors = way.left.dtype, _tile_vectors(way)
     schedule = ProductSchedule(
         swap=swap,
-        rows=BLOCK_ROWS,
+        rows=BLOCK_ROWS if _line_stride(way.left, *_left_lines(product, way)) else PACKED_ROWS,
         columns=BLOCK_WIDTH // dtype.itemsize,
         depth=BLOCK_DEPTH,
         reorder="rows",
         tile_rows=TILE_ROWS,
         tile_vectors=vectors,
         unroll=4,
-        pack_left=True,
+        pack_left=False,
         pack_right=True,
         parallel=_work(product, way) >= PARALLEL_WORK,
     )
@@ -187,8 +196,7 @@ class _ProductTask:
         self, module: Module, make: Expressions, product: Product, schedule: ProductSchedule
     ) -> None:
         summed = _summing_order(product, way := _oriented(product, schedule.swap))
-        # The left block is packed in the direction in which it lies in memory.
-        by_rows = _is_contiguous(way.left, summed) or not _is_contiguous(way.left, way.rows)
+        by_rows = _left_lines(product, way)[0] == way.rows
         product = dataclasses.replace(product, summed=summed)
         self.work, paired = _work(product, way), _in_pairs(make, product)
         self.make, self.product, self.schedule = make, paired or product, schedule
@@ -198,9 +206,12 @@ class _ProductTask:
             dtype, schedule.tile_rows, width, schedule.unroll, by_rows, bool(paired)
         )
         self.rows, self.columns = _blocks(way, schedule)
-        self.depths = tile(self.product.summed, schedule.depth, 8, most=microkernel.LONGEST_LINE)
+        self.depths = tile(self.product.summed, schedule.depth, 8)
         height, depth = self.rows.block_size, self.depths.block_size
-        self.line, self.stride = microkernel.block_strides(dtype)
+        self.line = microkernel.line_stride(dtype, depth if by_rows else height)
+        self.stride = microkernel.line_stride(dtype, -(-self.columns.block_size // width) * width)
+        strips = BAND_BYTES // (depth * dtype.itemsize * schedule.tile_rows)
+        self.band = max(1, strips) * schedule.tile_rows
         sizes = (
             (height if by_rows else depth) * self.line,
             depth * self.stride,
@@ -256,7 +267,9 @@ class _ProductTask:
             sizes = [extent_of(loops) for loops in (down, across, deep)]
             addresses = [left, right, inner.address(self.blocks[2])]
             microkernel.multiply_blocks(
-                inner.b, self.variant, [*addresses, line, row, *sizes, step > 0]
+                inner.b,
+                self.variant,
+                [*addresses, line, row, self.stride, *sizes, self.band, step > 0],
             )
 
     def build(self) -> Task:

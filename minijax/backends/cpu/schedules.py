@@ -18,6 +18,7 @@ from minijax.lowering.fusion.index import extent_of
 from minijax.lowering.fusion.program import Kernel, Nest, Product
 
 LANES = (2, 4, 8, 16, 32, 64)
+LONGEST_BLOCK = 2048
 LARGEST_UNROLLED = 4000  # expressions
 
 
@@ -130,19 +131,16 @@ class ProductSchedule:
     parallel: bool
 
     def check(self, product: Product) -> None:
-        for name, allowed in self.ranges(product).items():
+        for name, allowed in self.ranges().items():
             _require_among(name, getattr(self, name), allowed)
         needed, have = (self.tile_rows + 1) * self.tile_vectors + 1, microkernel.register_count()
         tile = f"{self.tile_rows} by {self.tile_vectors}"
         _require(needed <= have, f"A tile of {tile} needs {needed} vector registers, of {have}.")
 
     @staticmethod
-    def ranges(product: Product) -> dict[str, Sequence[Any]]:
-        widest = microkernel.WIDEST_ROW // product.total.dtype.itemsize
+    def ranges() -> dict[str, Sequence[Any]]:
         return dict.fromkeys(("swap", "pack_left", "pack_right", "parallel"), (False, True)) | {
-            "rows": range(1, microkernel.LONGEST_LINE + 1),
-            "columns": range(1, widest + 1),
-            "depth": range(1, microkernel.LONGEST_LINE + 1),
+            **dict.fromkeys(("rows", "columns", "depth"), range(1, LONGEST_BLOCK + 1)),
             "reorder": ("rows", "columns"),
             "tile_rows": range(1, 15),
             "tile_vectors": range(1, 5),

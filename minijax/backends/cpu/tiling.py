@@ -6,7 +6,6 @@ range(10) in runs of 4   =>   2 runs of 4 from 0, and 1 run of 2 from 8
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -66,9 +65,9 @@ class Tiling(NamedTuple):
         return max(piece.size for piece in self.pieces) * extent_of(self.inner)
 
 
-def _tile_size(extent: int, wanted: int, multiple: int, most: float) -> int:
+def _tile_size(extent: int, wanted: int, multiple: int) -> int:
     """Close to `wanted`; a divisor if there is one, since a remainder needs code of its own."""
-    longest = int(min(wanted * 5 // 4, most))
+    longest = wanted * 5 // 4
     if extent <= longest:
         return extent
     for unit in (multiple, max(1, multiple // 4)):
@@ -76,8 +75,7 @@ def _tile_size(extent: int, wanted: int, multiple: int, most: float) -> int:
         if found := [size for size in sizes if extent % size == 0]:
             return min(found, key=lambda size: abs(size - wanted))
     even = -(-extent // -(-extent // wanted))
-    rounded = min(extent, -(-even // multiple) * multiple)
-    return rounded if rounded <= most else even
+    return min(extent, -(-even // multiple) * multiple)
 
 
 def tile(
@@ -85,7 +83,6 @@ def tile(
     wanted: int,
     multiple: int = 1,
     nests: Sequence[Nest] = (),
-    most: float = math.inf,
 ) -> Tiling:
     """Blocks of about `wanted` iterations; where it can, a `multiple` of that many."""
     if not variables:
@@ -96,7 +93,7 @@ def tile(
     tiled, inner = variables[axis], tuple(variables[axis + 1 :])
     multiple = -(-multiple // extent_of(inner)) if multiple % extent_of(inner) == 0 else 1
     steps = max(multiple, wanted // extent_of(inner))
-    size = _tile_size(tiled.extent, steps, multiple, most / extent_of(inner))
+    size = _tile_size(tiled.extent, steps, multiple)
     is_innermost = any(nest.variables[-1] is tiled for nest in nests)
     cuts = borders(nests, tiled) if is_innermost else [0, tiled.extent]
     return Tiling(tuple(variables[:axis]), tiled, inner, pieces(cuts, size))
