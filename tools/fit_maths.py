@@ -20,8 +20,8 @@ def odd_tail(function):
     return lambda z: (function(mp.sqrt(z)) - mp.sqrt(z)) / mp.sqrt(z) ** 3
 
 
-def scaled_erfc(t):
-    x = 3 * (1 + t) / (1 - t)
+def scaled_erfc(t, centre=3):
+    x = centre * (1 + t) / (1 - t)
     return mp.erfc(x) * mp.exp(x * x) * (1 + 2 * x)
 
 
@@ -72,7 +72,14 @@ FITS = [
         "erfc(x) = exp(-x**2) * (1 + P((x - 3) / (x + 3))) / (1 + 2 * x)",
         lambda t: scaled_erfc(t) - 1,
         (-1, mp.mpf("0.81")),
-        (12, 25),
+        (0, 25),
+    ),
+    (
+        "ERFC_EXPONENT",
+        "erfc(x) = exp(P((x - 1.5) / (x + 1.5)) - x**2) / (1 + 2 * x)",
+        lambda t: mp.log(scaled_erfc(t, 1.5)),
+        (-1, mp.mpf("0.742")),
+        (13, 0),
     ),
 ]
 

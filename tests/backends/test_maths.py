@@ -100,8 +100,9 @@ def arguments(dtype, count, random):
         signs * info.tiny * 2 ** random.uniform(-info.nmant, 2, count),
         # The numbers of each format that lie closest to a multiple of pi / 2.
         np.array([16367173 * 2.0**72, 6381956970095103 * 2.0**797]),
-        # Hard for acos, logistic, sinh, atanh, sin and cos, from sweeps over every float32.
+        # Hard for acos, logistic, sinh, atanh, sin, cos and erfc, from sweeps over float32.
         np.array([0.96921903, -5.5417747, 0.031200487, 0.12414077, 26.740952, 22.028563]),
+        np.array([6.5424542, 0.0064960085]),
     ]
     return np.concatenate([kind.astype(dtype) for kind in kinds])
 

@@ -200,14 +200,20 @@ def emit_tanh(b: Builder, x: Value) -> Value:
 
 
 def _erfc_of_positive(b: Builder, x: Value) -> Value:
-    """Always in float64: the result rounds five times, which float32 has no room for."""
     if x.dtype == FLOAT32:
-        x = b.convert(_at_most(b, x, 11.0), FLOAT64)
-        near, far = x + 3, b.multiply_add(x, 2, 1)
+        # Each rounding error is carried in the exponent's tail, so only the last one counts.
+        x = _at_most(b, x, 10.1)
+        near, far = x + 1.5, b.multiply_add(x, 2, 1)
         inverse = 1 / (near * far)  # one division serves both quotients
-        excess = polynomial(b, (x - 3) * far * inverse, {64: coefficients.ERFC[32]})
-        scale = _moderate_exp(b, -x * x, _SINGLE_EXP) * (near * inverse)
-        return b.convert(b.multiply_add(excess, scale, scale), FLOAT32)
+        factor = near * inverse
+        shortfall = b.fma(b.multiply_add(x, -2, far - 1), factor, b.fma(-far, factor, 1))
+        ratio = b.multiply_add(x * far, inverse + inverse, -1)
+        small = polynomial(b, ratio, coefficients.ERFC_EXPONENT)
+        head = b.fma(-x, x, small)
+        n, q = _split_exp(b, head, (b.fma(-x, x, -head) + small) + shortfall)
+        # The scale is 2**64 too large at first, so that a subnormal result is rounded at the end.
+        scale = _power_of_two(b, n + (BIAS[FLOAT32] + 64), FLOAT32) * factor
+        return b.multiply_add(q, scale, scale) * 2.0**-64
     x = _at_most(b, x, 28.0)
     excess = polynomial(b, b.multiply_add(x / (x + 3), 2, -1), coefficients.ERFC)
     square, error = _exact_product(b, x, x)
