@@ -20,7 +20,7 @@ from minijax.lowering.fusion.elements import MOVEMENT, element_rule, reduction_l
 from minijax.lowering.hlo.graph import Computation, Instruction
 from minijax.primitives.broadcasting import broadcast_p
 from minijax.primitives.contraction import dot_p
-from minijax.primitives.elementwise import convert_p, div, rem
+from minijax.primitives.elementwise import convert_p, div, rem, select_p
 from minijax.primitives.indexing import gather_p, scatter_p
 from minijax.primitives.movement import concatenate_p, pad_p, reshape_p, slice_p
 from minijax.primitives.reductions import REDUCTIONS, RUNNING
@@ -75,6 +75,9 @@ def _is_free(instruction: Instruction) -> bool:
 def _cones(computation: Computation) -> dict[Instruction, Cone | None]:
     """For each instruction, its cone, or None if it is too dear to compute twice."""
     cones: dict[Instruction, Cone | None] = dict.fromkeys(computation.parameters)
+    uses = computation.use_counts()
+    # The traffic of a test that only steers a select is judged with that select.
+    tests = {x.operands[0] for x in computation.instructions if x.opcode is select_p}
     for instruction in computation.instructions:
         opcode, cones[instruction] = instruction.opcode, None
         if opcode in EXPENSIVE or opcode in REDUCTIONS or not element_rule(instruction):
@@ -84,9 +87,10 @@ def _cones(computation: Computation) -> dict[Instruction, Cone | None]:
             cone = cones[operand] or Cone(0, frozenset([operand] if operand.shape else []))
             operations, reads = operations + cone.operations, reads | cone.reads
         traffic = sum(min(x.aval.nbytes, instruction.aval.size * x.dtype.itemsize) for x in reads)
-        if _is_free(instruction) or (
-            operations <= MOST_REPEATED_OPERATIONS and 2 * traffic <= 3 * instruction.aval.nbytes
-        ):
+        is_light = 2 * traffic <= 3 * instruction.aval.nbytes or (
+            instruction in tests and uses[instruction] == 1
+        )
+        if _is_free(instruction) or (operations <= MOST_REPEATED_OPERATIONS and is_light):
             cones[instruction] = Cone(operations, reads)
     return cones
 

@@ -29,6 +29,7 @@ MOST_NODES, MOST_EDGES = 160, 320  # beyond these, nobody reads it and its layou
 MOST_NODES_AROUND_GAP = 60
 LONGEST_EDGE = 5  # in rows of a large graph
 LONGEST_LINE = 44  # characters
+LEAST_TELLING = {"broadcast_in_dim", "convert_element_type", "reshape", "transpose"}
 BLUE, GREEN, ORANGE, PURPLE, GREY = "#3b82f6", "#22a55e", "#f08c1a", "#a56cf0", "#8a8f98"
 STYLES = {
     "operation": f'fillcolor="{GREY}22" color="{GREY}"',
@@ -68,8 +69,9 @@ def printable(text: str) -> str:
 
 
 def tally(names: Iterable[str]) -> list[str]:
-    """`mul, add, mul` gives `2 mul` and `add`."""
-    return [f"{n} {name}" if n > 1 else name for name, n in collections.Counter(names).items()]
+    """`reshape, mul, add, mul` gives `2 mul`, `add` and `reshape`: what computes comes first."""
+    counts = collections.Counter(sorted(names, key=LEAST_TELLING.__contains__))
+    return [f"{count} {name}" if count > 1 else name for name, count in counts.items()]
 
 
 def _quoted(lines: Iterable[str], backslash: str = 2 * "\\") -> str:

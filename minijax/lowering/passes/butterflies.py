@@ -112,9 +112,9 @@ def _butterfly(xs: Sequence[Complex], sign: int) -> list[Complex]:
 
     # Elements j and -j meet conjugate roots: a cosine for their sum, a sine for their difference.
     steps = np.arange(1, len(xs) // 2 + 1)
-    sums, differences = zip(*(_butterfly([xs[j], xs[-j]], sign) for j in steps))
+    sums, differences = zip(*(_butterfly([xs[j], xs[-j]], sign) for j in steps.tolist()))
     results = [total([xs[0], *sums])] * len(xs)
-    for k in steps:
+    for k in steps.tolist():
         roots = _roots(steps * k, len(xs), 1)
         even = total([xs[0], *(x.times(root.real) for x, root in zip(sums, roots))])
         odd = total([x.times(root.imag) for x, root in zip(differences, roots)])
