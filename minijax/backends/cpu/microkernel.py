@@ -16,7 +16,7 @@ from minijax.backends.llvm.builder import Builder, Module
 from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import BOOL, INT32, INT64, DType
 
-SHORT_TILE = 2  # rows, for the last ones
+SHORT_TILE = 4  # rows, for the last ones; a shorter one would only wait for its sums
 
 
 class Variant(NamedTuple):
@@ -24,7 +24,7 @@ class Variant(NamedTuple):
     rows: int  # of a tile
     width: int  # of a tile and a panel
     unroll: int
-    by_rows: bool  # the lines of A are its rows, not its columns
+    by_rows: bool  # the steps of the sum are neighbours in A
     in_pairs: bool  # each element of A and B is two bfloat16 for neighbouring steps of the sum
 
     def __str__(self) -> str:
@@ -57,11 +57,12 @@ def _add_pair_products(b: Builder, x: Value, y: Value, total: Value) -> Value:
 
 
 def _build(variant: Variant, module: Module) -> None:
-    b = module.function([*[POINTER] * 3, *[INT64] * 7, BOOL])
-    left, right, out, left_line, right_row, out_row, rows, columns, depth, band, adds = b.arguments
+    b = module.function([*[POINTER] * 4, *[INT64] * 7, BOOL])
+    left, right, out, row_starts, left_line, right_row, out_row = b.arguments[:7]
+    rows, columns, depth, band, adds = b.arguments[7:]
     dtype, tall, width, unroll = variant[:4]
     lanes = vector_lanes(dtype)
-    left_row, left_step = (left_line, 1) if variant.by_rows else (1, left_line)
+    left_step = 1 if variant.by_rows else left_line
     vectors, short = range(0, width, lanes), min(SHORT_TILE, tall)
     multiply_add = _add_pair_products if variant.in_pairs else Builder.multiply_add
 
@@ -91,7 +92,7 @@ def _build(variant: Variant, module: Module) -> None:
         with b.loop(depth, totals, done, may_be_empty=True) as loop:
             loop.values = add_products(starts, panel, loop.index, 1, loop.values)
         places = [b.element(row, dtype, n) for row in targets for n in vectors]
-        # All are read before any is written, since the last short tile may have one row twice.
+        # All are read before any is written, since the last tile may have one row twice.
         sums = b.unless(
             adds,
             loop.values,
@@ -107,24 +108,25 @@ def _build(variant: Variant, module: Module) -> None:
         place = b.element(right, dtype, step.index * right_row + (columns - rest))
         b.store(place, b.select(is_real, b.load(place, dtype, width), 0))
 
-    def rows_of(block: Value, stride: Value | int, numbers: Sequence[Value]) -> list[Value]:
-        return [b.element(block, dtype, number * stride) for number in numbers]
-
     with b.loop((rows + band - 1) / band) as bands, b.loop(columns, step=width) as panels:
         top = bands.index * band
         bottom = b.minimum(top + band, rows)
-        whole = bottom - (bottom - top) % tall
+        # Tall tiles, but one fewer if the short ones then come out even.
+        over = (bottom - top) % tall
+        evens_out = over.differs(0) & (over + tall <= 2 * short) & (bottom - top > tall)
+        whole = bottom - b.select(evens_out, over + tall, b.select(over > short, 0, over))
         panel, corner = (b.element(block, dtype, panels.index) for block in (right, out))
-        with b.loop(whole, start=top, step=tall, may_be_empty=True) as strip:
-            numbers = [strip.index + n for n in range(tall)]
-            tile(rows_of(left, left_row, numbers), rows_of(corner, out_row, numbers), panel, unroll)
-        with b.loop(bottom, start=whole, step=short, may_be_empty=True) as strip:
-            numbers = [b.minimum(strip.index + n, bottom - 1) for n in range(short)]
-            tile(rows_of(left, left_row, numbers), rows_of(corner, out_row, numbers), panel, 1)
+        for start, stop, height, count in ((top, whole, tall, unroll), (whole, bottom, short, 1)):
+            with b.loop(stop, start=start, step=height, may_be_empty=True) as strip:
+                numbers = [b.minimum(strip.index + n, bottom - 1) for n in range(height)]
+                offsets = [b.load(b.element(row_starts, INT64, n), INT64) for n in numbers]
+                targets = [b.element(corner, dtype, n * out_row) for n in numbers]
+                tile([b.element(left, dtype, x) for x in offsets], targets, panel, count)
     b.finish()
     b.define(str(variant))
 
 
 def multiply_blocks(b: Builder, variant: Variant, arguments: Sequence[Value | int]) -> None:
-    """The arguments: A, B and C; their strides; rows, columns, depth and band; whether to add."""
+    """The arguments are A, B and C; a table of where each row of A starts; the strides of A along
+    the sum, and of B and C; the rows, columns, depth and band; and whether to add to C."""
     b.call_shared(str(variant), functools.partial(_build, variant), arguments)
