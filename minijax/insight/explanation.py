@@ -63,9 +63,10 @@ class Explanation:
 
     def _summary(self) -> str:
         before, after = map(_operation_count, (self._pipeline.graph, self._pipeline.optimized))
+        memory = f"{size(self.temp_bytes)} of" if self.temp_bytes else "no"
         return (
             f"{counted(before, 'operation')}, {after:,} after the passes, in "
-            f"{counted(len(self.kernels), 'kernel')}; {size(self.temp_bytes)} of temporary memory"
+            f"{counted(len(self.kernels), 'kernel')}; {memory} temporary memory"
         )
 
     def _dots(self) -> tuple[str, str]:

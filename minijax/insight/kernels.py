@@ -93,7 +93,7 @@ def _launch_facts(launch: Launch) -> dict[str, Any]:
     loads = [(x.detail, x.index) for nest in nests for x in nest.loads]
     stores = [(x.buffer, x.offset) for nest in nests for x in nest.stores]
     rows = extent_of(launch.rows)
-    grid = f"{launch.block_count} x {launch.threads} threads"
+    grid = f"{launch.block_count} block{'s' * (launch.block_count > 1)} of {launch.threads} threads"
     team = f", {launch.team} for each of {rows} rows" * (launch.team > 1 and rows > 1)
     return {
         "kind": "loop" if any(isinstance(step, Loop) for step in launch.body) else "fused",

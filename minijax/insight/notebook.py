@@ -1,6 +1,8 @@
 """Explanations and profiles as HTML, with no scripts and nothing to fetch.
 
 Text has the page's own colour and every fill is translucent, so one page suits all themes.
+Jupyter strips `<style>` and `<svg>` from a notebook that its reader has not yet run or trusted. So
+bars are styled in place, and each picture has a plain image as well, which the style sheet hides.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from minijax.insight import wording
 from minijax.insight.kernels import KernelInfo
-from minijax.insight.pictures import draw
+from minijax.insight.pictures import Picture, draw
 from minijax.lowering.hlo.dot import BLUE, GREEN, GREY, ORANGE, printable
 
 if TYPE_CHECKING:
@@ -22,16 +24,23 @@ if TYPE_CHECKING:
 MOST_LINES, MOST_KERNEL_LINES, LONGEST_LINE = 200, 30, 160
 LONGEST_ASSEMBLED = 6000  # lines of LLVM IR; more would keep the cell waiting
 NO_PICTURES = "To draw these graphs, install pygraphviz, which is in minijax's extra `notebook`."
+CELLS = {
+    "": 'style="text-align:left"',
+    "tight": 'class="tight" style="text-align:left"',
+    "sentence": 'style="text-align:left;width:32%"',
+    "number": 'class="number"',
+}
 # The class is repeated to outrank the rules that notebooks have for tables in outputs.
 STYLE = f"""
 & {{font-size:13px;line-height:1.45;width:100%;contain:inline-size}}
-& .heading {{font-weight:600;margin:12px 0 4px}}
-& .title {{font-size:15px;font-weight:600}}
+& .heading {{margin:12px 0 4px}}
+& .title {{font-size:15px}}
 & .note {{opacity:.72}}
 & .graphs {{display:flex;flex-wrap:wrap;gap:0 12px}}
 & .graphs>div {{min-width:0;display:flex;flex-direction:column}}
-& .pane {{flex:1 1 auto;max-height:660px;overflow:auto;padding:6px;border:1px solid {GREY}55;
-  border-radius:6px}}
+& .pane {{flex:1 1 auto;padding:6px;border:1px solid {GREY}55;border-radius:6px}}
+& .drawing {{display:block!important}}
+& img {{display:none}}
 & svg {{display:block;margin:auto;height:auto}}
 & .wide {{max-height:700px;margin-bottom:4px;overflow:auto}}
 & table {{border-collapse:collapse;table-layout:auto;width:100%;margin:0;font-size:12.5px;
@@ -45,9 +54,7 @@ STYLE = f"""
 & pre {{margin:4px 0;padding:6px 8px;max-height:360px;overflow:auto;white-space:pre;
   font-size:12px;line-height:1.35;color:inherit;background:{GREY}1c;border-radius:4px}}
 & td pre {{white-space:pre-wrap;overflow-wrap:anywhere}}
-& .track {{min-width:64px;height:7px;margin-top:2px;border-radius:2px;background:{GREY}2c}}
-& .track div {{height:100%;border-radius:2px}}
-& .chart {{min-width:130px;height:14px}}
+& .track {{min-width:64px;margin-top:2px;border-radius:2px;overflow:hidden;background:{GREY}2c}}
 """.replace("&", ".minijax.minijax.minijax")
 
 
@@ -72,11 +79,11 @@ def _details(summary: str, content: str) -> str:
 
 
 def _table(columns: dict[str, str], rows: Iterable[Sequence[str]]) -> str:
-    """`columns` maps headings to the class of their cells."""
+    """`columns` maps headings to their kinds of `CELLS`."""
 
     def row(tag: str, cells: Iterable[str]) -> str:
         pairs = zip(columns.values(), cells, strict=True)
-        return "".join(f'<{tag} class="{kind}">{cell}</{tag}>' for kind, cell in pairs)
+        return "".join(f"<{tag} {CELLS[kind]}>{cell}</{tag}>" for kind, cell in pairs)
 
     body = "\n".join(f"<tr>{row('td', cells)}</tr>" for cells in rows)
     table = f"<table><thead><tr>{row('th', columns)}</tr></thead><tbody>{body}</tbody></table>"
@@ -84,12 +91,22 @@ def _table(columns: dict[str, str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _page(name: str, platform: str, summary: str, *parts: str) -> str:
-    title = _div("title", f"{_text(name)} on the {platform.upper()}") + _div("note", summary)
+    title = _heading(f"{_text(name)} on the {platform.upper()}", "title") + _div("note", summary)
     # Without the last two classes, a notebook would read `$...$` in a name as mathematics.
     return _div(
         "minijax tex2jax_ignore mathjax_ignore",
         "\n".join([f"<style>{STYLE}</style>", title, *parts]),
     )
+
+
+def _pane(picture: Picture, title: str) -> str:
+    image = f'<img src="{picture.image_url}" width="{picture.width:.0f}" alt="{title}">'
+    both = f'<div class="drawing" style="display:none">{picture.svg}</div>{image}'
+    return f'<div class="pane" style="max-height:660px;overflow:auto">{both}</div>'
+
+
+def _heading(text: str, kind: str = "heading") -> str:
+    return _div(kind, text and f"<b>{text}</b>")
 
 
 def _graphs(explanation: Explanation) -> str:
@@ -98,11 +115,11 @@ def _graphs(explanation: Explanation) -> str:
     panes, note = [], ""
     for (stage, title), dot in zip(titles.items(), explanation._dots()):
         if picture := draw(dot, title):
-            content, width = _div("pane", picture.svg), max(280, 0.8 * picture.width + 30)
+            content, width = _pane(picture, title), max(280, 0.8 * picture.width + 30)
         else:
             content, width = _pre(getattr(explanation, stage), rest=f".{stage}"), 420
             note = _text(NO_PICTURES)
-        panes.append(f'<div style="flex:1 1 {width:.0f}px">{_div("heading", title)}{content}</div>')
+        panes.append(f'<div style="flex:1 1 {width:.0f}px">{_heading(title)}{content}</div>')
     return _div("graphs", "".join(panes)) + _div("note", note)
 
 
@@ -143,24 +160,29 @@ def _stages(explanation: Explanation) -> Iterable[str]:
 
 def explanation_html(explanation: Explanation) -> str:
     columns = {"Kernel": "tight", "Operations": "", "Source": ""}
-    columns |= {"Work": "number", "Traffic": "number", "Why it is a kernel of its own": ""}
+    columns |= {"Work": "number", "Traffic": "number", "Why it is a kernel of its own": "sentence"}
+    rows = list(map(_kernel_row, explanation.kernels[: wording.MOST_KERNELS]))
+    if len(rows) == 1:  # it has no neighbour
+        columns.popitem()
+        rows[0].pop()
     return _page(
         explanation.name,
         explanation.platform,
         explanation._summary(),
         _graphs(explanation),
-        _div("heading", "Kernels" * bool(explanation.kernels)),
-        _table(columns, map(_kernel_row, explanation.kernels[: wording.MOST_KERNELS])),
+        _heading("Kernels" * bool(explanation.kernels)),
+        _table(columns, rows),
         _div("note", wording.more_kernels(explanation.kernels)),
-        _div("heading", "Passes"),
+        _heading("Passes"),
         _passes(explanation),
-        _div("heading", "Stages"),
+        _heading("Stages"),
         *_stages(explanation),
     )
 
 
-def _bar(share: float, colour: str, kind: str = "track") -> str:
-    return _div(kind, f'<div style="width:{min(share, 1):.1%};background:{colour}"></div>')
+def _bar(share: float, colour: str, height: int = 7) -> str:
+    style = f"width:{min(share, 1):.1%};height:{height}px;background-color:{colour}"
+    return _div("track", f'<div style="{style}"></div>')
 
 
 def _rate(value: float, limit: float, colour: str) -> str:
@@ -182,7 +204,7 @@ def profile_html(profile: Profile) -> str:
             f"<b>{kernel.number}</b> {wording.kind(kernel)}{alike}",
             _text(wording.operations(kernel, 5)) + _div("note", _text(wording.source(kernel))),
             f'{wording.duration(kernel.seconds)} <span class="note">({share})</span>{calls}',
-            _bar(kernel.seconds / longest, BLUE, "track chart"),
+            f'<div style="width:130px">{_bar(kernel.seconds / longest, BLUE, 14)}</div>',
             _rate(kernel.gflops, profile.limits.gflops, ORANGE),
             _rate(kernel.gigabytes_per_second, profile.limits.gigabytes_per_second, GREEN),
         ]

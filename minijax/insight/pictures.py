@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import functools
 import os
+import re
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -21,8 +23,12 @@ def _copy_shapes(source: ElementTree.Element, target: ElementTree.Element) -> No
         if tag == "a":  # Graphviz's tooltip, which becomes SVG's own
             ElementTree.SubElement(target, "title").text = child.get(f"{LINK}title")
             _copy_shapes(child, target)
+        elif tag == "g" and "transform" not in child.attrib and child.find(f"{SVG}a") is None:
+            _copy_shapes(child, target)
         elif tag in SHAPES:
             kept = {k: v for k, v in child.attrib.items() if k not in DROPPED and "{" not in k}
+            for name in kept.keys() & {"d", "points"}:  # shorter, and no less sharp
+                kept[name] = re.sub(r"(\.\d)\d+", r"\1", kept[name])
             copy = ElementTree.SubElement(target, tag, kept)
             copy.text = child.text if tag == "text" else None
             _copy_shapes(child, copy)
@@ -42,7 +48,8 @@ def _load_fonts(graph_type: Any) -> None:
 
 
 class Picture(NamedTuple):
-    svg: str
+    svg: str  # an element, in the page's colours and with tooltips
+    image_url: str  # the same on white, for a page that allows no such element
     width: float  # in pixels. It shrinks to fit its place, but only while it can be read.
 
 
@@ -61,4 +68,9 @@ def draw(dot: str, description: str) -> Picture | None:
     font = {"font-family": "Helvetica,Arial,sans-serif", "font-size": "10", "text-anchor": "middle"}
     picture = ElementTree.Element("svg", attributes | font | {"fill": "currentColor"})
     _copy_shapes(drawn, picture)
-    return Picture(ElementTree.tostring(picture, "unicode"), width)
+    inline = ElementTree.tostring(picture, "unicode")
+    for group in list(picture.iter("g")):
+        group[:] = [child for child in group if child.tag != "title"]
+    picture.attrib.update(xmlns=SVG.strip("{}"), style="background:#fff", fill="#000")
+    image = base64.b64encode(ElementTree.tostring(picture)).decode()
+    return Picture(inline, f"data:image/svg+xml;base64,{image}", width)

@@ -43,4 +43,4 @@ def joined_lines(source_lines: Iterable[str]) -> str:
         ends = sorted(line for line in lines if line + 1 not in lines)
         runs = (f"{start}-{end}" if end > start else str(start) for start, end in zip(starts, ends))
         files.append(f"{os.path.basename(path)}:{','.join(runs)}")
-    return " ".join(files)
+    return "; ".join(files)

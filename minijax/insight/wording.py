@@ -53,6 +53,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(items: Sequence[str], most: int = MOST_ITEMS) -> str:
+    most += len(items) == most + 1  # "and 1 more" saves nothing
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
 
