@@ -17,10 +17,12 @@ from typing import Any
 
 from minijax.backends.cpu import executable as cpu
 from minijax.backends.cpu.driver import Driver
+from minijax.backends.cpu.planning import plan as plan_for_cpu
 from minijax.backends.cpu.schedules import ScheduleError
 from minijax.backends.cpu.target import target
 from minijax.backends.gpu import executable as gpu
-from minijax.backends.gpu.planning import launches_of, plan
+from minijax.backends.gpu.planning import launches_of
+from minijax.backends.gpu.planning import plan as plan_for_gpu
 from minijax.backends.gpu.ptx import build_module, to_ptx
 from minijax.backends.llvm.builder import Module
 from minijax.core.abstract import ShapedArray
@@ -63,6 +65,8 @@ class Pipeline:
         self.graph, self.platform, self.schedules = graph, platform, schedules or {}
         self.optimized = optimize(graph, PLATFORM_RULES[platform], reports)
         self.program = fuse(self.optimized, donations)
+        if platform == "cpu":
+            self.program = plan_for_cpu(self.program)
 
     @functools.cached_property
     def driver(self) -> Driver:
@@ -70,7 +74,7 @@ class Pipeline:
 
     @functools.cached_property
     def gpu_program(self) -> Program:
-        return plan(self.program)
+        return plan_for_gpu(self.program)
 
     @functools.cached_property
     def module(self) -> Module:

@@ -91,7 +91,8 @@ def test_results_have_the_same_bits_at_any_thread_count():
         from minijax.core.processors import thread_count
         x = np.random.default_rng(0).standard_normal((700, 900), np.float32)
         def f(x):
-            return x.sum(), x.sum(0), minijax.nn.softmax(x), x @ x.T, x.T @ x[:, 0], x.cumsum(1)
+            products = x @ x.T, x.T @ x[:, 0], x[:40] @ x.T[:, :98], x[:16] @ x.T[:, :289]
+            return x.sum(), x.sum(0), minijax.nn.softmax(x), x.cumsum(1), *products
         digest = hashlib.sha256(b"".join(y.tobytes() for y in minijax.jit(f)(x)))
         print(thread_count(), digest.hexdigest())
     """

@@ -18,7 +18,15 @@ def whole(*shape, dtype=np.float32):
 @pytest.mark.parametrize("layout", ["ij,jk->ik", "ji,jk->ik", "ij,kj->ik", "ij,jk->ki"])
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(6, 64, 16), (7, 67, 9), (5, 701, 257), (331, 5, 67), (191, 331, 4)],
+    [
+        (6, 64, 16),
+        (7, 67, 9),
+        (5, 701, 257),
+        (331, 5, 67),
+        (191, 331, 4),
+        (33, 65, 17),
+        (64, 1100, 50),
+    ],
 )
 def test_products_with_remainders(layout, rows, depth, columns):
     sizes = {"i": rows, "j": depth, "k": columns}
@@ -116,3 +124,22 @@ def test_the_instruction_for_pairs_is_used_where_there_is_one():
     with compiling_for(other):
         assembly = minijax.explain(minijax.autocast(mixed_products), *mixed_arguments()).assembly
     assert "vdpbf16ps" in assembly
+
+
+def convolve_channels_last(x, w):
+    return lax.conv_general_dilated(
+        x, w, (1, 1), "SAME", dimension_numbers=("NHWC", "OIHW", "NHWC")
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x, y: x.T @ y, [(300, 330), (300, 900)]),
+        (convolve_channels_last, [(3, 21, 20, 64), (96, 64, 3, 3)]),
+    ],
+)
+def test_products_with_an_operand_that_is_laid_out_first(function, shapes):
+    x, y = (minijax.numpy.array(whole(*shape)) for shape in shapes)
+    assert sum(not kernel.operations for kernel in minijax.explain(function, x, y).kernels) == 1
+    np.testing.assert_array_equal(minijax.jit(function)(x, y), function(x, y))

@@ -9,6 +9,7 @@ from minijax.backends.cpu import microkernel
 from minijax.backends.cpu.kernels import PARALLEL_WORK, kernel_work
 from minijax.backends.cpu.schedules import ProductSchedule
 from minijax.backends.cpu.tiling import Tiling, tile
+from minijax.backends.cpu.vectorizing import LONGEST_SHUFFLED_STRIDE
 from minijax.core.processors import thread_count
 from minijax.lowering.fusion.expressions import (
     LOAD,
@@ -29,6 +30,7 @@ from minijax.lowering.fusion.program import Product
 BLOCK_ROWS, BLOCK_DEPTH, BLOCK_WIDTH = 512, 256, 768
 PACKED_ROWS = 144  # if the left operand must be packed too
 SHORTEST_RUN = 64
+MOST_STRAY_COLUMNS = 2
 TILE_ROWS = 6
 Loops = tuple[Variable, ...]
 
@@ -63,18 +65,32 @@ def summing_order(product: Product, way: Orientation) -> Loops:
     return tuple(sorted(product.summed, key=lambda variable: -_stride(guide, variable)))
 
 
+def stray_columns(columns: int, width: int) -> int:
+    """The columns beyond whole panels, if they are so few that another panel would be a waste."""
+    rest = columns % width
+    return rest if rest <= MOST_STRAY_COLUMNS and 0 < columns // width < 8 else 0
+
+
+def _cycles_per_step(way: Orientation, vectors: int) -> float:
+    """For one row. A tile one vector wide waits for its loads."""
+    width, columns = vectors * microkernel.vector_lanes(way.left.dtype), extent_of(way.columns)
+    stray = stray_columns(columns, width)
+    return -(-(columns - stray) // width) * max(vectors, 1.5) / 2 + stray / 5
+
+
 def _tile_vectors(way: Orientation) -> int:
     """As many as the registers hold, unless much would be padding."""
-    lanes, columns = microkernel.vector_lanes(way.left.dtype), extent_of(way.columns)
     counts = range((microkernel.register_count() - 4) // TILE_ROWS, 0, -1)
-    return min(counts, key=lambda n: -(-columns // (n * lanes)) * max(n + 0.25, 1.5))
+    return min(counts, key=lambda n: _cycles_per_step(way, n) * (1 + 0.25 / n))
 
 
 def _packing_cost(operand: Expression, lines: Loops, along: Loops) -> float:
-    """Cycles for each element: copied in vectors, transposed in squares, or gathered."""
+    """Cycles for each element: copied, shuffled, transposed in squares, or gathered."""
     if _is_contiguous(operand, along):
         return 0.25
-    return 0.75 if _stride(operand, lines[-1]) == 1 and lines[-1].extent >= 8 else 1.5
+    if _stride(operand, along[-1]) <= LONGEST_SHUFFLED_STRIDE and along[-1].extent >= 8:
+        return 0.5
+    return 0.75 if _stride(operand, lines[-1]) == 1 and lines[-1].extent >= 8 else 3.0
 
 
 def _run_in_place(product: Product, way: Orientation) -> int:
@@ -92,14 +108,20 @@ def _cost(product: Product, way: Orientation) -> float:
     """Cycles for the products, padding included, and for moving the operands and the result."""
     dtype, summed, vectors = way.left.dtype, summing_order(product, way), _tile_vectors(way)
     rows, columns, depth = map(extent_of, (way.rows, way.columns, summed))
-    panels = -(-columns // (vectors * microkernel.vector_lanes(dtype)))
-    cycles, height = rows * depth * panels * max(vectors, 1.5) / 2, BLOCK_ROWS
+    cycles, height = rows * depth * _cycles_per_step(way, vectors), BLOCK_ROWS
     if not _run_in_place(product, way):
         each, height = _packing_cost(way.left, *left_lines(product, way)), PACKED_ROWS
         cycles += each * rows * depth * -(-columns * dtype.itemsize // BLOCK_WIDTH)
+    if left_lines(product, way)[0] != way.rows:  # each step of the sum is in another cache line
+        cycles *= 1.15
     cycles += _packing_cost(way.right, summed, way.columns) * depth * columns * -(-rows // height)
     transposed = sum(each.offset.stride(way.columns[-1]) != 1 for each in product.nests[0].stores)
     return cycles + rows * columns * transposed
+
+
+def least_cost(product: Product) -> float:
+    costs = (_cost(product, oriented(product, swap)) for swap in (False, True))
+    return extent_of(product.batch) * min(costs)
 
 
 def oriented(product: Product, swap: bool) -> Orientation:
@@ -149,12 +171,15 @@ def default_schedule(product: Product) -> ProductSchedule:
         thread_count() if schedule.parallel else 1,
         vectors * microkernel.vector_lanes(dtype),
     )
+    # Stray columns are summed in another order, so the threads must not decide which they are.
+    if is_whole := stray_columns(extent_of(way.columns), width):
+        schedule = dataclasses.replace(schedule, columns=extent_of(way.columns))
     for _ in range(8):
         rows, columns = result_blocks(way, schedule)
         count = extent_of(product.batch) * rows.block_count * columns.block_count
         if count % threads == 0 or count >= 6 * threads:
             break
-        if columns.block_size >= max(2 * width, 64 if run else rows.block_size):
+        if not is_whole and columns.block_size >= max(2 * width, 64 if run else rows.block_size):
             schedule = dataclasses.replace(schedule, columns=columns.block_size // 2)
         else:
             schedule = dataclasses.replace(schedule, rows=max(TILE_ROWS, rows.block_size // 2))

@@ -16,6 +16,7 @@ import numpy as np
 
 from minijax.backends.cpu import microkernel
 from minijax.backends.cpu.blocking import (
+    MOST_STRAY_COLUMNS,
     Loops,
     default_schedule,
     left_lines,
@@ -23,11 +24,12 @@ from minijax.backends.cpu.blocking import (
     oriented,
     product_work,
     result_blocks,
+    stray_columns,
     summing_order,
 )
 from minijax.backends.cpu.kernels import Task, TaskBuilder
 from minijax.backends.cpu.loops import emit_nest
-from minijax.backends.cpu.schedules import ProductSchedule
+from minijax.backends.cpu.schedules import NestSchedule, ProductSchedule
 from minijax.backends.cpu.scope import VectorScope
 from minijax.backends.cpu.tiling import tile
 from minijax.backends.llvm.builder import Module
@@ -48,9 +50,9 @@ from minijax.lowering.fusion.index import (
     flat_index,
     index_of,
 )
-from minijax.lowering.fusion.program import Nest, Product, Store
+from minijax.lowering.fusion.program import Mode, Nest, Product, Store
 from minijax.primitives.bitwise import or_, shift_left
-from minijax.primitives.elementwise import bitcast_p, convert_p
+from minijax.primitives.elementwise import add, bitcast_p, convert_p, mul
 
 BAND_BYTES = 96 * 2**10  # of the left operand
 Values = dict[Variable, Index]
@@ -96,11 +98,15 @@ class _ProductTask:
         self.line = microkernel.line_stride(dtype, depth if by_rows else height)
         self.stride = microkernel.line_stride(dtype, -(-self.columns.block_size // width) * width)
         strips = BAND_BYTES // (depth * dtype.itemsize * schedule.tile_rows)
+        takes_strays = by_rows and not paired and self.columns.block_count == 1
+        self.stray = stray_columns(extent_of(way.columns), width) if takes_strays else 0
         self.band = max(1, strips) * schedule.tile_rows
         sizes = (
             (height if by_rows else depth) * self.line,
             depth * self.stride,
             height * self.stride,
+            MOST_STRAY_COLUMNS * depth,
+            MOST_STRAY_COLUMNS * height,
         )
         self.blocks = [Buffer(ShapedArray((size,), dtype)) for size in sizes]
         self.task = TaskBuilder(module, product, {x: x.aval.nbytes for x in self.blocks})
@@ -130,8 +136,8 @@ class _ProductTask:
 
     def _left_block(
         self, scope: VectorScope, value: Expression, down: Loops, deep: Loops
-    ) -> tuple[Value, Value, int]:
-        """Its address, the table of where its rows start, and its stride along the sum."""
+    ) -> tuple[Expression, Value, int]:
+        """Its load, the table of where its rows start, and its stride along the sum."""
         by_rows, found = self.variant.by_rows, matrix_strides(value, down, deep)
         if self.schedule.pack_left or not found or (by_rows and found[1] != 1):
             value = self._packed(scope, 0, value, *(down, deep)[:: 1 if by_rows else -1])
@@ -142,7 +148,7 @@ class _ProductTask:
             starts = np.add.outer(starts, np.arange(variable.extent) * stride).ravel()
         name = "rows_" + "_".join(f"{v.extent}x{n}" for v, n in zip(down, found[0]))
         scope.b.module.data(name, starts.tobytes())
-        return self._corner(scope, value, down + deep), scope.b.symbol(name), found[1]
+        return value, scope.b.symbol(name), found[1]
 
     def _right_block(
         self, scope: VectorScope, value: Expression, deep: Loops, across: Loops
@@ -163,9 +169,58 @@ class _ProductTask:
             new = Substitution(self.make, values | more)
             right, row = self._right_block(inner, new.value(self.way.right), deep, across)
             left, starts, line = self._left_block(inner, new.value(self.way.left), down, deep)
-            blocks = [left, right, inner.address(self.blocks[2]), starts]
-            sizes = [line, row, self.stride, *map(extent_of, (down, across, deep)), self.band]
-            microkernel.multiply_blocks(inner.b, self.variant, [*blocks, *sizes, step > 0])
+            columns, stray = extent_of(across), self.stray
+            corner = self._corner(inner, left, down + deep)
+            blocks = [corner, right, inner.address(self.blocks[2]), starts]
+            sizes = [line, row, self.stride, extent_of(down), columns - stray, extent_of(deep)]
+            microkernel.multiply_blocks(
+                inner.b, self.variant, [*blocks, *sizes, self.band, step > 0]
+            )
+            if stray:
+                self._add_columns(inner, left, down, deep, range(columns - stray, columns), step)
+
+    def _add_columns(
+        self,
+        scope: VectorScope,
+        left: Expression,
+        down: Loops,
+        deep: Loops,
+        columns: range,
+        step: Value,
+    ) -> None:
+        """A few columns of the packed block, as plain sums along the rows of the left operand."""
+        make, (_, right, out, lines, sums) = self.make, self.blocks
+        rows, steps, dtype = flat_index(down), flat_index(deep), left.dtype
+        numbers = list(enumerate(columns))
+        copies = [
+            Store(
+                lines, steps + n * extent_of(deep), make.load(right, steps * self.stride + column)
+            )
+            for n, column in numbers
+        ]
+        terms = [make.apply(mul, [left, make.load(lines, copy.offset)], dtype) for copy in copies]
+        totals = [
+            Store(sums, rows + n * extent_of(down), term, Mode.REDUCE if deep else Mode.WRITE, add)
+            for n, term in enumerate(terms)
+        ]
+        emit_nest(make, scope, Nest(deep, tuple(copies)))
+        # The order of these sums must not depend on the block's height, which the threads decide.
+        schedule = NestSchedule(
+            vectorize=deep[-1].name if deep else None,
+            lanes=microkernel.vector_lanes(dtype),
+            unroll={variable.name: 4 for variable in down[-1:]},
+        )
+        emit_nest(make, scope, Nest(down + deep, tuple(totals), deep), schedule)
+        results = [
+            Store(out, rows * self.stride + column, make.load(sums, totals[n].offset))
+            for n, column in numbers
+        ]
+        with scope.b.when(step.equals(0)):
+            emit_nest(make, scope, Nest(down, tuple(results)))
+        if self.depths.block_count > 1:
+            with scope.b.when(step > 0):
+                updates = (each._replace(mode=Mode.UPDATE, combiner=add) for each in results)
+                emit_nest(make, scope, Nest(down, tuple(updates)))
 
     def build(self) -> Task:
         for scope, values, down, across in self._enter():

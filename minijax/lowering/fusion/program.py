@@ -100,7 +100,7 @@ class Step:
     def writes(self) -> Sequence[Buffer]:
         raise NotImplementedError
 
-    def blocks(self) -> Sequence[Sequence[Step]]:
+    def blocks(self) -> Sequence[list[Step]]:
         return ()
 
 

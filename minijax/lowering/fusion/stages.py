@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,8 +56,10 @@ from minijax.primitives.broadcasting import without
 from minijax.primitives.contraction import dot_p, free_axes
 from minijax.primitives.elementwise import ge, le
 from minijax.primitives.indexing import COMBINERS, scatter_p
-from minijax.primitives.movement import concatenate_p, empty_p, inverse_order, replaced
+from minijax.primitives.movement import concatenate_p, empty_p, inverse_order, pad_p, replaced
 from minijax.primitives.reductions import REDUCTIONS, RUNNING
+
+LONG_RUN = 512  # elements
 
 
 def variables_in(position: Sequence[Index]) -> tuple[Variable, ...]:
@@ -77,6 +81,13 @@ def _passed_through(cases: Sequence[Computation]) -> dict[int, int]:
             if result in positions and number not in found.values():
                 found.setdefault(positions[result], number)
     return found
+
+
+def _keeps_own_order(instruction: Instruction, order: Sequence[int]) -> bool:
+    """A pad can share rows with its reader, and loses nothing if it reads long runs anyway."""
+    pairs = zip(order[::-1], sorted(order, reverse=True))
+    run = (instruction.shape[x] for x, _ in itertools.takewhile(lambda x: x[0] == x[1], pairs))
+    return instruction.opcode is pad_p and math.prod(run) >= LONG_RUN
 
 
 class Stages:
@@ -171,7 +182,8 @@ class Stages:
         shape = instruction.shape
         variables, position = self._domain(shape)
         value, strides = self.elements.at(instruction, position), dense_strides(shape)
-        if len(variables) > 1 and (order := self._reading_order(value, position)):
+        order = self._reading_order(value, position) if len(variables) > 1 else None
+        if order and not _keeps_own_order(instruction, order):
             variables, position = self._domain(shape, order)
             value = self.elements.at(instruction, position)
             if instruction not in self.pinned:

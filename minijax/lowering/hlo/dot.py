@@ -25,8 +25,9 @@ from minijax.lowering.hlo.graph import (
 )
 from minijax.lowering.hlo.loops import trip_count
 
-MOST_NODES, MOST_EDGES = 160, 320  # beyond these, nobody reads it and its layout takes seconds
+MOST_NODES, MOST_EDGES = 120, 240  # beyond these, nobody can read it
 MOST_NODES_AROUND_GAP = 60
+MOST_CARRIES = 4  # that have nodes of their own
 LONGEST_EDGE = 5  # in rows of a large graph
 LONGEST_LINE = 44  # characters
 LEAST_TELLING = {"broadcast_in_dim", "convert_element_type", "reshape", "transpose"}
@@ -115,22 +116,28 @@ class _Sketch:
         self, computation: Computation, inputs: Sequence[_Node], around: tuple[_Cluster, ...]
     ) -> list[_Node]:
         """The nodes of the results."""
-        first = dict(zip(computation.parameters, inputs))
-        copies: dict[tuple[Instruction, int | None], _Node] = {}
+        latest = dict(zip(computation.parameters, inputs))
+        copies: dict[Instruction, dict[int | None, _Node]] = collections.defaultdict(dict)
         clusters: dict[int | None, tuple[_Cluster, ...]] = {None: around}
         several: dict[Instruction, list[_Node]] = {}
+
+        def sources(operand: Instruction, kernel: int | None) -> list[_Node]:
+            """The kernel's own copy, or else all: several kernels may each write a part."""
+            known = copies[operand]
+            return [known[kernel]] if kernel in known else [*known.values()] or [latest[operand]]
+
         for each in computation.instructions:
             opcode, operands = each.opcode, each.operands
             if opcode is constant_p:
-                first[each] = _Node([_literal(each) or "constant", _type(each)], "input", around)
+                latest[each] = _Node([_literal(each) or "constant", _type(each)], "input", around)
             elif opcode is result_p:
                 source = operands[0]
-                first[each] = (
-                    several[source][each.params["index"]] if source in several else first[source]
+                latest[each] = (
+                    several[source][each.params["index"]] if source in several else latest[source]
                 )
             elif opcode in (loop_p, branch_p):
                 draw = self._loop if opcode is loop_p else self._branch
-                several[each] = draw(each, [first[x] for x in operands], around)
+                several[each] = draw(each, [latest[x] for x in operands], around)
             else:
                 literals, label = list(map(_literal, operands)), opcode.name
                 if any(literals):
@@ -138,30 +145,35 @@ class _Sketch:
                 for number in self.kernels_of.get(each) or [None]:
                     if number is not None and number not in clusters:
                         clusters[number] = (*around, _Cluster(self.titles[number], "kernel"))
-                    read = [copies.get((x, number), first[x]) for x in operands if not _literal(x)]
+                    read = [n for x in operands if not _literal(x) for n in sources(x, number)]
                     node = _Node([label, _type(each)], "operation", clusters[number], read, [each])
-                    copies[each, number] = self.add(node)
-                    first.setdefault(each, node)
-        return [first[result] for result in computation.results]
+                    copies[each][number] = latest[each] = self.add(node)
+        return [latest[result] for result in computation.results]
 
     def _loop(
         self, loop: Instruction, inputs: list[_Node], around: tuple[_Cluster, ...]
     ) -> list[_Node]:
         trips, count = trip_count(loop), len(inputs) - len(loop.aval)
         inside = (*around, _Cluster("loop" if trips is None else f"loop, {trips} steps", "control"))
-        carry = [
-            self.add(_Node([f"carry {n}", aval.str_short()], "control", inside, [start]))
-            for n, (aval, start) in enumerate(zip(loop.aval, inputs[count:]))
-        ]
+        starts = inputs[count:]
+        if len(starts) > MOST_CARRIES:
+            carry = [_Node([f"carry of {len(starts)} arrays"], "control", inside)] * len(starts)
+        else:
+            types = enumerate(aval.str_short() for aval in loop.aval)
+            carry = [_Node([f"carry {n}", text], "control", inside) for n, text in types]
+        following = {x: _Node([f"next {x.lines[0]}"], "control", inside, [], (), x) for x in carry}
+        self._connect(starts, carry)
         test, step = (
             self.computation(inner, inputs[:count] + carry, (*inside, _Cluster(title, "control")))
             for inner, title in zip(loop.computations(), ("condition", "body"))
         )
         self.add(_Node(["go on?"], "control", inside, test))
-        return [
-            self.add(_Node([f"next {old.lines[0]}"], "control", inside, [new], feeds_back=old))
-            for old, new in zip(carry, step)
-        ]
+        return self._connect(step, [following[node] for node in carry])
+
+    def _connect(self, sources: Sequence[_Node], targets: list[_Node]) -> list[_Node]:
+        for source, target in zip(sources, targets):
+            target.inputs.append(source)
+        return list(map(self.add, targets))
 
     def _branch(
         self, branch: Instruction, inputs: list[_Node], around: tuple[_Cluster, ...]
@@ -204,6 +216,30 @@ def _collapsed(nodes: Sequence[_Node]) -> list[_Node]:
     return sorted(_merged(nodes, into), key=order.__getitem__)
 
 
+def _readers(nodes: Sequence[_Node]) -> dict[_Node, set[_Node]]:
+    readers = collections.defaultdict(set)
+    for node in nodes:
+        for source in node.inputs:
+            readers[source].add(node)
+    return readers
+
+
+def _bundled(nodes: Sequence[_Node]) -> list[_Node]:
+    """One node for three or more inputs with the same readers, or results with the same source."""
+    readers, alike = _readers(nodes), collections.defaultdict(list)
+    for node in nodes:
+        if node.style == "result" or (node.style != "kernel" and not node.inputs):
+            alike[node.style, node.clusters, *node.inputs, frozenset(readers[node])].append(node)
+    into: dict[_Node, _Node] = {}
+    for first, *others in alike.values():
+        if len(others) > 1:
+            lines = [first.lines[0], f"and {len(others):,} more"]
+            bundle = _Node(lines, first.style, first.clusters)
+            bundle.operations = [x for node in (first, *others) for x in node.operations]
+            into |= dict.fromkeys([first, *others], bundle)
+    return _merged(nodes, into)
+
+
 def _with_gap(nodes: Sequence[_Node]) -> list[_Node]:
     """The first and the last nodes, and one that stands for all between."""
     ends = MOST_NODES_AROUND_GAP // 2
@@ -226,17 +262,20 @@ def _with_short_edges(nodes: Sequence[_Node]) -> list[_Node]:
     A note above its end replaces it. A gap needs none: anything may come from it or go to it.
     """
     depths: dict[_Node, int] = {}
-    notes = []
+    readers, notes = _readers(nodes), []
     for node in nodes:
         depth = depths[node] = 1 + max((depths.get(x, 0) for x in node.inputs), default=0)
         for source in node.inputs:
             if source.style == "input" and depths.get(source) == 1:
                 depths[source] = max(2, depth - 1)  # it is drawn above its first reader
-        far = {x: None for x in node.inputs if depth - depths.get(x, depth) > LONGEST_EDGE}
+        # What has only one reader is drawn next to it anyway.
+        shared = (x for x in node.inputs if len(readers[x]) > 1)
+        far = {x: None for x in shared if depth - depths.get(x, depth) > LONGEST_EDGE}
         node.inputs = [x for x in node.inputs if x not in far]
         names = [x.lines[0].partition(": ")[0] for x in far if x.style != "gap"]
         if names and node.style != "gap":
-            notes.append(_Node([f"from {', '.join(names)}"], "note", node.clusters))
+            lines = [f"from {names[0]}", *names[1:3], *["…"] * (len(names) > 3)]
+            notes.append(_Node(lines, "note", node.clusters))
             node.inputs.append(notes[-1])
     return [*nodes, *notes]
 
@@ -267,7 +306,9 @@ def _nested(statements: Sequence[tuple[tuple[_Cluster, ...], str]], name: str) -
     for number, (cluster, own) in enumerate(inner.items()):
         yield f"subgraph {name}_{number} {{"
         yield f'  graph [label={_quoted([cluster.title])} style="rounded,filled" margin=7]'
-        yield f"  graph [{STYLES[cluster.style]}]"
+        # Fewer edges leave a kernel than enter it, so fewer cross a title at the bottom.
+        side = "b" if cluster.style == "kernel" else "t"
+        yield f"  graph [{STYLES[cluster.style]} labelloc={side}]"
         yield from ("  " + line for line in _nested(own, f"{name}_{number}"))
         yield "}"
 
@@ -292,10 +333,10 @@ def as_dot(
     unused = [node for node in inputs if node not in sketch.nodes]
     nodes = [*sketch.nodes, *(unused if len(sketch.nodes) + len(unused) <= MOST_NODES else ())]
     if not _fits(nodes) and any(kernels):
-        nodes = _collapsed(nodes)
+        nodes = _bundled(_collapsed(nodes))
         notes.append("each kernel is one node")
     if not _fits(nodes):
-        nodes = _with_gap(nodes)
+        nodes = _bundled(_with_gap(nodes))
         notes.append("its middle is left out")
     if notes:
         nodes = _with_short_edges(nodes)

@@ -1,0 +1,81 @@
+"""A program as the CPU runs it: an operand that a product would read badly, again and again, is
+first laid out well by a kernel of its own.
+
+    x.T @ y   =>   t = x.T;  t @ y           if y has many columns, each of which needs all of x
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+from minijax.backends.cpu.blocking import least_cost, oriented, summing_order
+from minijax.core.abstract import ShapedArray
+from minijax.lowering.fusion.buffers import assign_addresses
+from minijax.lowering.fusion.expressions import LOAD, Buffer, Expressions
+from minijax.lowering.fusion.index import Variable, extent_of, flat_index, index_of
+from minijax.lowering.fusion.nests import substituted
+from minijax.lowering.fusion.program import Kernel, Nest, Product, Program, Step, Store, all_steps
+
+SMALLEST_PRODUCT = 2**25  # multiplications; a smaller one cannot repay another kernel
+CYCLES_PER_ELEMENT = 2.0
+LINE = 16  # elements
+WHY = "it lays out an operand of the next product, which is then read in order"
+
+
+def _in_reading_order(make: Expressions, nest: Nest) -> Nest:
+    """A copy that follows its source, and writes a cache line wherever it writes."""
+    source, last = nest.loads[0].index, nest.variables[-1]
+    loops = sorted(nest.variables, key=lambda variable: -abs(source.stride(variable) or 0))
+    short = [*itertools.takewhile(lambda variable: variable.extent < 8, reversed(loops))][::-1]
+    if not short or last in short or last.extent % LINE:
+        return nest  # it goes by squares
+    line, within = Variable("line", last.extent // LINE), Variable("within", LINE)
+    long = [line if variable is last else variable for variable in loops if variable not in short]
+    order = [variable for variable in (*long, within, *short) if variable.extent > 1]
+    return substituted(make, nest, {last: index_of(line) * LINE + index_of(within)}, order)
+
+
+def _relayouts(make: Expressions, product: Product) -> Iterator[tuple[Nest, Product]]:
+    """Each operand, with its sum or its own loops last, and the product that then reads it."""
+    for name, swap in (("left", True), ("right", False)):
+        way = oriented(product, swap)
+        operand, summed = way.right, summing_order(product, way)  # as the other operand wants it
+        if operand.operation is LOAD and extent_of(operand.variables) <= operand.detail.aval.size:
+            for loops in (summed + way.columns, way.columns + summed):
+                loops = tuple(v for v in product.batch + loops if v in operand.variables)
+                buffer = Buffer(ShapedArray((extent_of(loops),), operand.dtype))
+                store = Store(buffer, flat_index(loops), operand)
+                change = {name: make.load(buffer, store.offset)}
+                yield (
+                    _in_reading_order(make, Nest(loops, (store,))),
+                    dataclasses.replace(product, **change),
+                )  # type: ignore[arg-type]
+
+
+def _better(make: Expressions, product: Product) -> list[Step]:
+    if product.nests[0].size * extent_of(product.summed) < SMALLEST_PRODUCT:
+        return []
+    best: list[Step] = []
+    least = 0.97 * least_cost(product)
+    for nest, changed in _relayouts(make, product):
+        if (cost := CYCLES_PER_ELEMENT * nest.size + least_cost(changed)) < least:
+            best, least = [Kernel([nest], len(nest.variables), [], why_apart=WHY), changed], cost
+    return best
+
+
+def plan(program: Program) -> Program:
+    products = (step for step in all_steps(program.steps) if isinstance(step, Product))
+    better: dict[Step, list[Step]] = {x: _better(program.make, x) for x in products}
+    if not any(better.values()):
+        return program
+
+    def replace(steps: list[Step]) -> None:
+        steps[:] = [new for step in steps for new in better.get(step) or [step]]
+        for block in (block for step in steps for block in step.blocks()):
+            replace(block)
+
+    replace(program.steps)
+    offsets, small, size = assign_addresses(program.steps, {*program.inputs, *program.outputs})
+    return dataclasses.replace(program, offsets=offsets, small=small, arena_bytes=size)
