@@ -26,7 +26,7 @@ def load(path: str | os.PathLike[str]) -> tuple[Callable[..., dict[str, Any]], d
     """
     if importlib.util.find_spec("onnx") is None:
         raise ModuleNotFoundError(
-            "minijax.onnx.load needs the onnx package: pip install 'minijax[onnx]'", name="onnx"
+            "minijax.onnx.load needs the onnx package, from minijax's extra onnx.", name="onnx"
         )
     from minijax.onnx.model import read_model  # imports the optional package
 

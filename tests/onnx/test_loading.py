@@ -196,4 +196,4 @@ def test_onnx_is_optional():
         assert minijax.onnx.__all__ == ["ModelError", "load"]
         minijax.onnx.load("model.onnx")"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stderr.strip().endswith("pip install 'minijax[onnx]'")
+    assert done.stderr.strip().endswith("from minijax's extra onnx.")
