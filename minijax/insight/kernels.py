@@ -14,7 +14,6 @@ from minijax.lowering.fusion.contents import (
     kernel_bytes,
     kernel_flops,
     nest_flops,
-    operations_by_kernel,
     stored_by,
     traffic,
 )
@@ -24,6 +23,8 @@ from minijax.lowering.fusion.program import (
     Kernel,
     LibraryCall,
     Loop,
+    Mode,
+    Nest,
     Product,
     Step,
     all_steps,
@@ -31,6 +32,7 @@ from minijax.lowering.fusion.program import (
 )
 from minijax.lowering.fusion.text import kernel_text
 from minijax.lowering.hlo.graph import Instruction
+from minijax.primitives.indexing import scatter_p
 
 LIBRARY_REASON = "a library call takes and gives whole arrays"
 CUBLAS = "cuBLAS fuses nothing"
@@ -119,6 +121,25 @@ def _multiply_facts(step: Multiply) -> dict[str, Any]:
     }
 
 
+def _inlined(operands: Sequence[Instruction], stored: set[Instruction]) -> list[Instruction]:
+    return fused_into([x for x in operands if x not in stored and element_rule(x)], stored)
+
+
+def _operations(
+    roots: Sequence[Instruction], nests: Sequence[Nest], stored: set[Instruction]
+) -> list[Instruction]:
+    """What the nests compute. A scatter's operand may be written by one kernel, and its updates by
+    another."""
+    updates = {store.mode is Mode.UPDATE for nest in nests for store in nest.stores}
+    own = []
+    for root in roots:
+        operands = root.operands
+        if root.opcode is scatter_p and len(updates) == 1:
+            operands = operands[1:] if True in updates else operands[:1]
+        own += [*_inlined(operands, stored), root]
+    return list(dict.fromkeys(own))
+
+
 class _GpuSteps:
     """Shares out the instructions of each kernel between the steps that the GPU makes of it.
 
@@ -129,7 +150,8 @@ class _GpuSteps:
         kernels = kernels_of(pipeline.program)
         self.steps = list(all_steps(pipeline.gpu_program.steps))
         self.stored = {instruction for step in kernels for instruction in stored_by(step)}
-        self.reasons = {x.instructions[0]: x.why_apart for x in kernels if isinstance(x, Kernel)}
+        fused = (step for step in kernels if isinstance(step, Kernel))
+        self.reasons = {first: x.why_apart for x in fused for first in x.instructions[:1]}
         self.multiplies = {x.instructions[0]: x for x in self.steps if isinstance(x, Multiply)}
         self.product_of = {x: dot for dot, m in self.multiplies.items() for x in m.instructions}
         self.last_step = {
@@ -141,23 +163,19 @@ class _GpuSteps:
         self.multiplied: set[Instruction] = set()
         self.launched: set[Instruction] = set()
 
-    def _operand(self, operand: Instruction) -> list[Instruction]:
-        is_inlined = operand not in self.stored and element_rule(operand)
-        return fused_into([operand], self.stored) if is_inlined else []
-
     def _launch(self, launch: Launch) -> tuple[list[Instruction], str]:
-        own, reasons = [], []
+        own, reasons, nests = [], [], [stage.nest for stage in launch.stages()]
         for each in launch.instructions:
             dot = self.product_of.get(each)
             if dot is None:
-                own += fused_into([each], self.stored)
+                own += _operations([each], nests, self.stored)
                 reasons.append(self.reasons.pop(each, OTHER_GRID))
             elif dot in self.multiplied:
-                own += fused_into([each], self.stored) if each is not dot else []
+                own += _operations([each], nests, self.stored) if each is not dot else []
                 reasons.append(AFTER_CUBLAS)
             elif each is dot:
                 for operand, buffer in zip(dot.operands, self.multiplies[dot].buffers):
-                    own += self._operand(operand) if buffer in launch.writes() else []
+                    own += _inlined([operand], self.stored) if buffer in launch.writes() else []
                 reasons.append(PACKS)
         self.launched.update(own)
         return list(dict.fromkeys(own)), next(iter(reasons), OTHER_GRID)
@@ -166,7 +184,7 @@ class _GpuSteps:
         """cuBLAS follows movement by strides, and rounds its result if no epilogue is left."""
         dot = step.instructions[0]
         self.multiplied.add(dot)
-        read = [x for each in dot.operands for x in self._operand(each) if x not in self.launched]
+        read = [x for x in _inlined(dot.operands, self.stored) if x not in self.launched]
         rest = step.instructions[1:] if self.last_step[dot] is step else ()
         return list(dict.fromkeys([*read, dot, *fused_into(rest, self.stored)]))
 
@@ -186,9 +204,12 @@ def describe_kernels(pipeline: Pipeline) -> list[Described]:
         program, found = pipeline.gpu_program, list(_GpuSteps(pipeline).described())
     else:
         program = pipeline.program
+        stored = {instruction for step in kernels_of(program) for instruction in stored_by(step)}
         found = [
-            (x, own, _cpu_facts(x, pipeline) if isinstance(x, Kernel) else _library_facts(x))
-            for x, own in zip(kernels_of(program), operations_by_kernel(program))
+            (x, _operations(x.instructions, x.nests, stored), _cpu_facts(x, pipeline))
+            if isinstance(x, Kernel)
+            else (x, [x.instruction], _library_facts(x))
+            for x in kernels_of(program)
         ]
     loops = (step for step in all_steps(program.steps) if isinstance(step, Loop))
     looped = {step for loop in loops for step in all_steps([loop])}

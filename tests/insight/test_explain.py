@@ -146,6 +146,16 @@ def test_gpu_steps_of_a_product_share_out_its_operations():
     assert sorted(only) == ["convert_element_type"] * 3 + ["dot_general"]
 
 
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_a_scatter_is_shared_out_between_its_kernels(platform):
+    def program(x, at, updates):
+        return jnp.exp(x).at[at].add(-updates)
+
+    args = array(5000), array(3000, dtype=jnp.uint32), array(3000)
+    first, *_, last = operations(explain(program, *args, platform=platform))
+    assert first == ("exp", "scatter") and "neg" in last and "exp" not in last
+
+
 def test_a_loop_in_one_launch():
     explanation = explain(
         lambda x: lax.while_loop(lambda x: x[0] < 9, jnp.exp, x), array(8), platform="gpu"

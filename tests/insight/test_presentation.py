@@ -164,6 +164,16 @@ def test_five_thousand_nodes():
     assert len(str(explanation).splitlines()) < 300
 
 
+def test_many_carries_inputs_and_results_are_bundled():
+    def program(xs):
+        return lax.fori_loop(0, 3, lambda i, xs: [-x for x in xs], xs)
+
+    _, after = graphs(explain(program, [minijax.ShapeDtypeStruct((3,), jnp.float32)] * 200))
+    texts = {node.attr["label"] for node in after}
+    assert {"carry of 201 arrays", "next carry of 201 arrays", "result 0\\nand 199 more"} <= texts
+    assert len(after) < 20
+
+
 def test_a_dense_graph_is_cut_too():
     def program(*xs):
         return [jnp.concatenate(xs[n:] + xs[:n]) for n in range(len(xs))]
