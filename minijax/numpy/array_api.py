@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from minijax.core import dtypes
-from minijax.core.devices import CPU, Device, devices
+from minijax.core.devices import CPU, Device, local_device
 from minijax.core.dtypes import DType
 from minijax.numpy.scalar_types import isdtype
 
@@ -34,7 +34,7 @@ class __array_namespace_info__:
 
     def devices(self) -> list[Device | None]:
         """Every value that `device=` accepts."""
-        return [None, *dict.fromkeys([*devices(), CPU])]
+        return [None, *dict.fromkeys([local_device(), CPU])]
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         """The dtypes that Python numbers and indices get."""

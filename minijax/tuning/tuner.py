@@ -45,7 +45,8 @@ class _Search:
         return sorted(self.ratios, key=self.ratios.__getitem__)
 
     def _proposals(self, method: str, generator: random.Random) -> Iterator[Schedule | None]:
-        yield tuning_log().find(self.bench.kernel)
+        if method == "genetic":  # it goes on from an earlier search; the baseline starts afresh
+            yield tuning_log().find(self.bench.kernel)
         for _ in range(MOST_PROPOSALS):
             settings: list[Setting] = list(map(self.space.setting, self._ranked()[:8]))
             yield self.space.schedule(METHODS[method](self.space, settings, generator))

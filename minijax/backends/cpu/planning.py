@@ -39,7 +39,7 @@ def _in_reading_order(make: Expressions, nest: Nest) -> Nest:
 
 def _relayouts(make: Expressions, product: Product) -> Iterator[tuple[Nest, Product]]:
     """Each operand, with its sum or its own loops last, and the product that then reads it."""
-    for name, swap in (("left", True), ("right", False)):
+    for swap in (True, False):
         way = oriented(product, swap)
         operand, summed = way.right, summing_order(product, way)  # as the other operand wants it
         if operand.operation is LOAD and extent_of(operand.variables) <= operand.detail.aval.size:
@@ -47,11 +47,10 @@ def _relayouts(make: Expressions, product: Product) -> Iterator[tuple[Nest, Prod
                 loops = tuple(v for v in product.batch + loops if v in operand.variables)
                 buffer = Buffer(ShapedArray((extent_of(loops),), operand.dtype))
                 store = Store(buffer, flat_index(loops), operand)
-                change = {name: make.load(buffer, store.offset)}
-                yield (
-                    _in_reading_order(make, Nest(loops, (store,))),
-                    dataclasses.replace(product, **change),
-                )  # type: ignore[arg-type]
+                load = make.load(buffer, store.offset)
+                left, right = (load, product.right) if swap else (product.left, load)
+                changed = dataclasses.replace(product, left=left, right=right)
+                yield _in_reading_order(make, Nest(loops, (store,))), changed
 
 
 def _better(make: Expressions, product: Product) -> list[Step]:
