@@ -21,6 +21,14 @@ LIBRARY_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _file_name(code: CodeType) -> str:
+    """IPython runs each cell under the name of a temporary file, and knows the cell's number."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    name_of_cell = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)
+    label = name_of_cell(code.co_filename)
+    return label[1] if label else code.co_filename
+
+
 class Source(NamedTuple):
     code: CodeType
     offset: int
@@ -28,7 +36,7 @@ class Source(NamedTuple):
 
     def __str__(self) -> str:
         lines = (line for start, end, line in self.code.co_lines() if start <= self.offset < end)
-        return f"{self.code.co_filename}:{next(lines, None) or self.code.co_firstlineno}"
+        return f"{_file_name(self.code)}:{next(lines, None) or self.code.co_firstlineno}"
 
 
 def user_source() -> Source:

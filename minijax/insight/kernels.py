@@ -216,7 +216,9 @@ def describe_kernels(pipeline: Pipeline) -> list[Described]:
     described = []
     for number, (step, own, facts) in enumerate(found):
         facts["why_not_fused"] = facts["why_not_fused"] if number else None
-        sources = dict.fromkeys(each.source for each in own if each.source)
+        # A kernel that only lays out an operand belongs to the product after it.
+        origins = own or [x for _, after, _ in found[number + 1 : number + 2] for x in after]
+        sources = dict.fromkeys(each.source for each in origins if each.source)
         info = KernelInfo(
             number=number,
             operations=tuple(each.opcode.name for each in own),

@@ -4,27 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterable
 
 from minijax.core.source import Source
 
 
-def _file_name(path: str) -> str:
-    """IPython runs each cell under the name of a temporary file, and knows the cell's number."""
-    ipython = sys.modules.get("IPython")
-    shell = ipython and ipython.get_ipython()
-    if shell and (label := shell.compile.format_code_name(path)):
-        return label[1]
-    with contextlib.suppress(OSError):  # the working folder may be gone
-        return path.removeprefix(os.path.join(os.getcwd(), ""))
-    return path
-
-
 def source_line(source: Source) -> str:
     """A path is relative if it lies under the working folder."""
-    path, _, line = str(source).rpartition(":")
-    return f"{_file_name(path)}:{line}"
+    with contextlib.suppress(OSError):  # the working folder may be gone
+        return str(source).removeprefix(os.path.join(os.getcwd(), ""))
+    return str(source)
 
 
 def short_line(source: Source) -> str:

@@ -112,7 +112,12 @@ class Lowering(GraphBuilder):
             # A cache would keep the functions among a primitive's parameters alive.
             has_functions = isinstance(primitive, HigherOrderPrimitive)
             find = _decompose if has_functions else _cached_decomposition
-            if jaxpr := find(primitive, tuple(avals), tuple(params.items()), state.settings):
+            outer, state.source = state.source, self.source  # for a loop's own counter and indexing
+            try:
+                jaxpr = find(primitive, tuple(avals), tuple(params.items()), state.settings)
+            finally:
+                state.source = outer
+            if jaxpr:
                 return self.inline(jaxpr, operands, None if has_functions else self.source)
         if primitive is convert_p:
             return [self.convert(operands[0], params["dtype"])]

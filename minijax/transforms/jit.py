@@ -20,6 +20,7 @@ from minijax.backends.reuse import release_unused
 from minijax.core.array import ConcreteArray, abstract_value, as_array
 from minijax.core.config import state
 from minijax.core.devices import Device, common_place, device_of
+from minijax.core.sharding import Sharding, named_device
 from minijax.core.source import entry_point, function_name, hide_library_frames, located
 from minijax.core.trace import EAGER, require_concrete
 from minijax.core.tree import PyTreeDef, flatten
@@ -303,13 +304,15 @@ def jit(
 
     Static arguments are hashable Python values that `fun` sees as they are; each new one compiles
     again. The memory of a donated argument is reused for a result, and the argument is deleted.
-    The code runs where its arguments are, unless `device` or `backend` says otherwise.
+    The code runs where its arguments are, unless `device`, `backend` or a sharding names one.
     `compiler_options={"schedules": {number: schedule}}` schedules kernels by hand. Every call is
     inlined, so the other options change nothing.
     """
     if fun is None:
         return functools.partial(
             jit,
+            in_shardings=in_shardings,
+            out_shardings=out_shardings,
             static_argnums=static_argnums,
             static_argnames=static_argnames,
             donate_argnums=donate_argnums,
@@ -326,7 +329,15 @@ def jit(
     donated = _select(fun, "donate", donate_argnums, donate_argnames)
     if both := set(static.positions) & set(donated.positions):
         raise ValueError(f"jit: the arguments {sorted(both)} cannot be both static and donated.")
-    device = device_of(backend) if backend else device
+    named = {
+        named_device(x)
+        for x in flatten((in_shardings, out_shardings))[0]
+        if isinstance(x, Sharding)
+    }
+    named = (named | {device_of(backend) if backend else device}) - {None}
+    if len(named) > 1:
+        raise ValueError(f"jit: the options name several devices, {sorted(map(str, named))}.")
+    device = named.pop() if named else None
     return JitFunction(fun, Options(static, donated, device, schedules_in(compiler_options)))
 
 

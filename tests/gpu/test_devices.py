@@ -503,3 +503,12 @@ def test_the_benchmark_checks_its_kernels_and_names_absent_peers():
     assert "not measured: cupy" in done.stdout and "not measured: jax" in done.stdout
     late = python("benchmarks/gpu.py", "--small", "--simulate", "--seconds=0", *only)
     assert f"left out at the deadline of 0 s: {', '.join(only)}" in late.stdout
+
+
+def test_a_sharding_names_the_device_of_a_jitted_function(gpu):
+    cpu = minijax.devices("cpu")[0]
+    on_cpu, on_gpu = map(minijax.sharding.SingleDeviceSharding, (cpu, gpu))
+    result = minijax.jit(jnp.negative, out_shardings=on_cpu)(jnp.arange(3))
+    assert (result.device, result.committed, result.tolist()) == (cpu, True, [0, -1, -2])
+    with pytest.raises(ValueError, match="several devices"):
+        minijax.jit(jnp.negative, in_shardings=on_gpu, out_shardings=on_cpu)

@@ -96,7 +96,7 @@ def test_temporary_memory_is_that_of_the_compiled_function():
         (lambda x: (x @ x).sum(1), grouping.NO_EPILOGUE),
         (lambda x: jnp.exp(x) @ x, "a matrix product starts a kernel of its own"),
         (lambda x: jnp.sort(-x), "a library call takes and gives whole arrays"),
-        (lambda x: jnp.sort(x) + 1, grouping.FENCED),
+        (lambda x: jnp.sort(x) + 1, "it comes after a library call"),
     ],
 )
 def test_reasons(function, reason):
@@ -202,3 +202,13 @@ def test_a_dump_that_fails_only_warns(tmp_path, monkeypatch):
     monkeypatch.setenv("MINIJAX_DUMP_DIR", str(tmp_path / "file"))
     with pytest.warns(UserWarning, match="Cannot write to MINIJAX_DUMP_DIR"):
         assert jit(lambda x: x + 1)(2) == 3
+
+
+def test_the_indexing_of_a_scan_belongs_to_the_line_of_the_scan():
+    def totals(xs):
+        return lax.scan(lambda total, x: (total + x, total), 0.0, xs)
+
+    lines = {
+        x for kernel in minijax.explain(totals, jnp.ones(5)).kernels for x in kernel.source_lines
+    }
+    assert {int(line.rpartition(":")[2]) for line in lines} == {totals.__code__.co_firstlineno + 1}

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from minijax.backends.cpu.schedules import NestSchedule
 from minijax.backends.cpu.target import target
-from minijax.lowering.fusion.expressions import Expressions
+from minijax.core.dtypes import BOOL
+from minijax.lowering.fusion.expressions import Expressions, in_order
 from minijax.lowering.fusion.index import (
     Index,
     Loaded,
@@ -81,7 +82,13 @@ def _interleaving(nest: Nest, variable: Variable, lanes: int, operations: int) -
     offsets = [load.index for load in nest.loads]
     offsets += [store.offset for store in nest.stores if store.mode is not Mode.REDUCE]
     totals = sum(store.mode is Mode.REDUCE for store in nest.stores)
-    factor = 4 if totals or operations >= MATHS_COST else 2
+    if any(store.keeps_total and store.value.dtype == BOOL for store in nest.stores):
+        return 1  # LLVM would take a wider vector of booleans apart in every step
+    gathers = [load for load in nest.loads if load.operands and variable in load.variables]
+    is_search = len(gathers) >= 4 and gathers[-2] in in_order(gathers[-1].operands)
+    if is_search and variable.extent >= 16 * lanes:
+        return 4  # each load waits for the one before it
+    factor = 4 if totals or operations >= MATHS_COST or variable.extent == 4 * lanes else 2
     if totals > 2 or len(nest.expressions) > 32 or operations >= 2 * MATHS_COST:
         factor = 1 if totals > 4 or len(nest.expressions) > 100 else 2
     while factor > 1 and (
@@ -117,6 +124,8 @@ def _jammed(nest: Nest, vector: Variable | None, lanes: int, operations: int) ->
 def _cheapest(nest: Nest) -> Plan:
     varying = [each.dtype.itemsize for each in nest.expressions if each.variables]
     widest = max([*varying, *(store.value.dtype.itemsize for store in nest.stores)])
+    if widest == 8 and 8 * varying.count(8) < varying.count(4):
+        widest = 4  # a few wide values, such as random keys, take two registers each
     lanes, operations = target().vector_bytes // max(widest, 2), operation_cost(nest)
     best, vector = 0.9 * (operations + len(nest.loads) + len(nest.stores)), None
     # A few elements are better off in scalar registers, unless they share a maths routine.
@@ -140,6 +149,11 @@ def _cheapest(nest: Nest) -> Plan:
         else:
             unrolled.insert(0, variable)
             size *= variable.extent
+    if nest.reduced and not (unrolled or nest.ordered) and vector and vector not in nest.reduced:
+        # The few totals beside each lane's own share what they load.
+        beside = nest.variables[nest.variables.index(vector) + 1 : -len(nest.reduced)]
+        if extent_of(beside) <= 4 and size * extent_of(beside) <= UNROLLING_BUDGET:
+            unrolled = list(beside)
     if not unrolled and (jammed := _jammed(nest, vector, lanes, operations)):
         return jammed
     if vector is None:

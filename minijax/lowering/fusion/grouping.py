@@ -19,7 +19,18 @@ from collections.abc import Collection, Iterator, Sequence
 
 from minijax.lowering.fusion.expressions import Buffer, Expressions, Substitution
 from minijax.lowering.fusion.index import Index, Variable, extent_of, index_of
-from minijax.lowering.fusion.program import Kernel, Mode, Nest, Product, Step, Store
+from minijax.lowering.fusion.program import (
+    Branch,
+    Copy,
+    Kernel,
+    LibraryCall,
+    Loop,
+    Mode,
+    Nest,
+    Product,
+    Step,
+    Store,
+)
 from minijax.lowering.hlo.graph import Instruction
 
 SMALL_NEST = 1024  # elements; such nests run on one thread, in any company
@@ -30,7 +41,13 @@ LARGEST_ROW = 2**18  # bytes; beyond this a row's values leave the cache anyway
 LOOK_BACK = 12  # kernels
 
 # Why a nest starts a kernel.
-FENCED = "a loop, a branch, a library call or an update in place comes between them"
+FENCES: dict[type, str] = {
+    Loop: "a loop",
+    Branch: "a branch",
+    LibraryCall: "a library call",
+    Copy: "an update in place",
+}
+FIRST = "it starts a loop's or a branch's own steps"
 UNRELATED = "they share no large array"
 TOO_EARLY = "it also needs the result of a kernel that comes between them"
 TOO_LONG = "together they would be too much code for one loop"
@@ -79,10 +96,12 @@ class Grouping:
         self.writers: dict[Buffer, list[Kernel]] = defaultdict(list)
         self.needed: set[Kernel] = set()  # by a later kernel, so they cannot move to the end
         self.clock = 0
+        self.why_fenced = FIRST
 
     def fence(self, *steps: Step) -> None:
         self.fenced += [*self.kernels, *steps]
         self.kernels, self.needed = {}, set()
+        self.why_fenced = f"it comes after {FENCES[type(steps[-1])] if steps else 'a checkpoint'}"
 
     def _producers(self, buffers: Collection[Buffer]) -> list[Kernel]:
         return [k for buffer in buffers for k in self.writers.get(buffer, ()) if k in self.kernels]
@@ -114,7 +133,7 @@ class Grouping:
                 self.writers[nest.stores[0].buffer].append(kernel)
                 return
             refusals.append(refusal)
-        why = refusals[0] if refusals else UNRELATED if self.kernels else FENCED
+        why = refusals[0] if refusals else UNRELATED if self.kernels else self.why_fenced
         depth = 0 if nest.size <= SMALL_NEST else len(nest.independent)
         self.add_kernel(Kernel([nest], depth, [instruction], why_apart=why))
 
