@@ -68,6 +68,12 @@ def _cost_per_element(nest: Nest, variable: Variable, lanes: int, operations: in
     cost: float = operations
     for load in nest.loads:
         cost += _access_cost(_lane_stride(load.index, variable, lanes), active, False)
+    last = nest.variables[-1]
+    fits = (len(nest.expressions) + operations) * last.extent <= UNROLLING_BUDGET
+    if last is not variable and last.extent <= 4 and fits and not nest.ordered:
+        # It will be unrolled, and its steps then share all that does not depend on it.
+        shared = sum(last not in each.variables for each in nest.expressions)
+        cost *= 1 - shared / len(nest.expressions) * (1 - 1 / last.extent)
     for store in nest.stores:
         if store.mode is Mode.REDUCE and variable in nest.reduced:
             cost += 1 + 10 * active / steps  # the lanes are combined at the end
