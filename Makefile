@@ -19,7 +19,7 @@ lint: .venv/.lint
 fuzz: .venv/.test
 	$(BIN)/python -m tests.fuzz 20000
 
-bench: .venv/.bench
+bench: .venv/.bench .venv/.bert .venv/.mpi
 	$(BIN)/python benchmarks/measure.py --rounds 3
 	$(BIN)/python benchmarks/measure.py --rounds 3 --folder benchmarks/more_programs
 	$(BIN)/python benchmarks/overheads.py
@@ -27,6 +27,9 @@ bench: .venv/.bench
 	$(BIN)/python benchmarks/versus_pytorch.py --tuned
 	$(BIN)/minijax run benchmarks/floors.py
 	$(BIN)/python benchmarks/process.py
+	$(BIN)/python benchmarks/bert_base.py
+	$(BIN)/python benchmarks/onnx_models.py
+	$(BIN)/python benchmarks/distributed.py
 
 # It must work offline, so it takes the first Python that has the packages, and installs only if none does.
 GPU_NEEDS := import cupy, hypothesis, llvmlite, ml_dtypes, opt_einsum, platformdirs, pytest, scipy, threadpoolctl

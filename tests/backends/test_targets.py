@@ -24,6 +24,7 @@ from minijax.backends.pipeline import Pipeline
 from minijax.core.jaxpr import Jaxpr
 from minijax.lowering.lower import lower
 from tests.backends.processes import run
+from tests.fuzz.checking import check, for_each_program
 from tests.operations.table import all_rows
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
@@ -82,3 +83,19 @@ def test_the_operation_table_compiles_for_another_processor(name, every):
     for module in modules:
         assert other.is_x86 or "llvm.x86" not in str(module)
         assert other.object_code(module)[18] == machine_code
+
+
+def test_code_for_512_bit_vectors_is_right_on_any_processor():
+    """LLVM splits vectors that are too wide, so all but the choice of instructions is tested."""
+    wide = Target(chosen_processor())
+    wide.vector_bytes, wide.vector_registers = 64, 32
+    x = np.random.default_rng(0).integers(-3, 4, (130, 300)).astype(np.float32)
+
+    def visit(program):
+        outcome = check(program)
+        assert not outcome.failed, f"{program!r}\n{outcome.message}"
+
+    with compiling_for(wide):
+        for_each_program(40, 512, visit)
+        for product in (lambda x: x @ x.T, lambda x: x.T @ x + 1, lambda x: x @ x.T[:, :65]):
+            np.testing.assert_array_equal(minijax.jit(product)(x), product(x))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from minijax.backends.cpu.schedules import NestSchedule
 from minijax.backends.cpu.target import target
 from minijax.core.dtypes import BOOL
+from minijax.core.trace import Primitive
 from minijax.lowering.fusion.expressions import Expressions, in_order
 from minijax.lowering.fusion.index import (
     Index,
@@ -17,6 +19,7 @@ from minijax.lowering.fusion.index import (
     index_of,
 )
 from minijax.lowering.fusion.nests import MATHS_COST, collapse, indices_of, operation_cost
+from minijax.lowering.fusion.placement import EXPENSIVE
 from minijax.lowering.fusion.program import Mode, Nest
 
 LONGEST_SHUFFLED_STRIDE = 4
@@ -62,6 +65,16 @@ def _access_cost(stride: int | None, active: float, is_store: bool) -> float:
     return (2.5 if is_store else 2) * active
 
 
+def _unrolled_size(nest: Nest, unrolled: Sequence[Variable]) -> int:
+    """Each expression is written once for each step of the unrolled loops that it depends on."""
+    size = 0
+    for each in nest.expressions:
+        is_operation = isinstance(each.operation, Primitive)
+        weight = 1 + is_operation * (MATHS_COST if each.operation in EXPENSIVE else 1)
+        size += weight * extent_of(each.variables.intersection(unrolled))
+    return size
+
+
 def _cost_per_element(nest: Nest, variable: Variable, lanes: int, operations: int) -> float:
     active = variable.extent / -(-variable.extent // lanes)
     steps = extent_of(nest.reduced)
@@ -69,8 +82,8 @@ def _cost_per_element(nest: Nest, variable: Variable, lanes: int, operations: in
     for load in nest.loads:
         cost += _access_cost(_lane_stride(load.index, variable, lanes), active, False)
     last = nest.variables[-1]
-    fits = (len(nest.expressions) + operations) * last.extent <= UNROLLING_BUDGET
-    if last is not variable and last.extent <= 4 and fits and not nest.ordered:
+    is_short = last is not variable and last.extent <= 4 and not nest.ordered
+    if is_short and _unrolled_size(nest, [last]) <= UNROLLING_BUDGET:
         # It will be unrolled, and its steps then share all that does not depend on it.
         shared = sum(last not in each.variables for each in nest.expressions)
         cost *= 1 - shared / len(nest.expressions) * (1 - 1 / last.extent)
@@ -141,7 +154,6 @@ def _cheapest(nest: Nest) -> Plan:
         if variable not in nest.ordered and cost < 0.99 * best:
             best, vector = cost, variable
     unrolled: list[Variable] = []
-    size = len(nest.expressions) + operations
     for variable in reversed(nest.variables):
         if variable is vector:
             if nest.size > 64:
@@ -149,16 +161,15 @@ def _cheapest(nest: Nest) -> Plan:
         elif (
             variable in nest.ordered
             or variable.extent > 8
-            or size * variable.extent > UNROLLING_BUDGET
+            or _unrolled_size(nest, [variable, *unrolled]) > UNROLLING_BUDGET
         ):
             break
         else:
             unrolled.insert(0, variable)
-            size *= variable.extent
     if nest.reduced and not (unrolled or nest.ordered) and vector and vector not in nest.reduced:
         # The few totals beside each lane's own share what they load.
         beside = nest.variables[nest.variables.index(vector) + 1 : -len(nest.reduced)]
-        if extent_of(beside) <= 4 and size * extent_of(beside) <= UNROLLING_BUDGET:
+        if extent_of(beside) <= 4 and _unrolled_size(nest, beside) <= UNROLLING_BUDGET:
             unrolled = list(beside)
     if not unrolled and (jammed := _jammed(nest, vector, lanes, operations)):
         return jammed
