@@ -115,4 +115,4 @@ def test_ufunc_types(name, method):
 
 def test_arrays_have_the_attributes_of_jax_arrays():
     missing = {name for name in dir(jnp.ones(2)) if name[0] != "_"} - set(dir(mnp.ones(2)))
-    assert missing == {"clone", "device_buffer", "device_buffers", "flat", "format", "traceback"}
+    assert missing == {"device_buffer", "device_buffers", "flat", "format", "traceback"}
