@@ -17,7 +17,8 @@ import pytest
 
 import minijax
 from minijax.backends.gpu import cuda as module
-from minijax.backends.gpu.cuda import Gemm, Layout, View, routines
+from minijax.backends.gpu.cuda import View, routines
+from minijax.backends.gpu.cuda.products import Gemm, Layout
 from minijax.core.devices import forget_default, quietly
 from minijax.core.dtypes import as_dtype
 from minijax.primitives.fourier import FftType, fft_p, half_spectrum

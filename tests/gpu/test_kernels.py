@@ -1,5 +1,7 @@
 """Each kind of kernel at sizes that reach it: its results, and how it uses the device."""
 
+import os
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -114,6 +116,74 @@ def test_scatters_with_repeated_indices(gpu, method, dtype, count):
     x, updates = whole(count // 3, 3, dtype=dtype), whole(count, 3, dtype=dtype, high=2)
     with minijax.enable_x64():
         agree(lambda x, i, u: (getattr(x.at[i], method)(u), x[i]), x, indices, updates)
+
+
+@pytest.mark.parametrize("count", [5, 700])
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_the_last_window_wins(gpu, count, width, axis):
+    shape = [4, 5, 6]
+    window = [width if n == axis else size for n, size in enumerate(shape)]
+    numbers = lax.ScatterDimensionNumbers((1, 2, 3), (), (axis,))
+    starts = whole(count, 1, dtype=np.int32, high=6)
+    updates = np.arange(count * np.prod(window), dtype=np.float32).reshape(count, *window)
+    agree(lambda *args: lax.scatter(*args, numbers), whole(*shape), starts, updates)
+
+
+def test_setting_a_few_rows_needs_little_memory():
+    def temporaries(count):
+        shapes = (2**20, 4096), (count,), (count, 4096)
+        args = map(minijax.ShapeDtypeStruct, shapes, (np.int8, np.int32, np.int8))
+        return minijax.explain(lambda x, i, u: x.at[i].set(u), *args, platform="gpu").temp_bytes
+
+    assert temporaries(8) < 1000 and temporaries(1000) < 5 * 2**20
+
+
+@pytest.mark.parametrize("count", [2, 300])
+@pytest.mark.parametrize("axes", [(0, 0), (0, None), (None, 0)])
+def test_examples_in_a_loop_hold_elections_of_their_own(gpu, count, axes):
+    def function(x, indices):
+        return lax.fori_loop(
+            0, 2, lambda _, x: (x * 2).at[indices].set(indices * jnp.arange(count)), x
+        )
+
+    args = whole(3, 100), whole(3, count, dtype=np.int32)
+    agree(minijax.vmap(function, axes), *(x if axis == 0 else x[0] for x, axis in zip(args, axes)))
+
+
+def test_large_loops_stay_within_the_limits_of_a_kernel():
+    def many_sums(x):
+        for _ in range(195):
+            x = x - (x * x).sum()
+        return x
+
+    def many_carries(x, others):
+        def step(_, loop):
+            return jnp.roll(loop[0], 1) + loop[1][0], [y * 1.5 for y in loop[1]]
+
+        return lax.fori_loop(0, 5, step, (x, others))
+
+    def ptx(function, *args):
+        return minijax.explain(function, *args, platform="gpu").assembly
+
+    mapped = minijax.vmap(many_carries, (0, None), (0, None))
+    assert "_param_512" not in ptx(mapped, whole(200, 200), [np.float32(1)] * 300)
+    assert (
+        ptx(lambda x: lax.fori_loop(0, 5, lambda _, x: many_sums(x), x), whole(256)).count("[256];")
+        == 1
+    )
+
+
+def test_a_forked_child_is_told_why_it_cannot_use_the_gpu(gpu):
+    x = jnp.arange(3) + 1
+    if not (child := os.fork()):
+        try:
+            x + 1
+        except RuntimeError as error:
+            os._exit(0 if "'spawn'" in str(error) else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0 and x.tolist() == [1, 2, 3]
 
 
 def test_a_shift_sees_all_64_bits_of_its_count(gpu):

@@ -201,3 +201,10 @@ def test_an_exception_reaches_the_caller_as_itself(call, twice):
 def test_a_result_of_the_wrong_type_is_refused():
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"float32\[2\].*float32\[3\]"):
         jit(lambda x: jax.pure_callback(lambda x: x[:2], x, x))(X)
+
+
+def test_a_loop_with_an_effect_and_no_carry():
+    def function(n):
+        return lax.while_loop(lambda _: n < 0, lambda _: jax.debug.print("never") or (), ())
+
+    assert jax.jit(function)(3) == ()

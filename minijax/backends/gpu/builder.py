@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -95,6 +96,11 @@ class GpuBuilder(Builder):
         name = f"@KERNEL_shared{len(self.shared_sizes)}"
         self.shared_sizes.append(size)
         return Value(self, f"addrspacecast (ptr addrspace(3) {name} to ptr)", POINTER)
+
+    @functools.cached_property
+    def meeting_place(self) -> Value:
+        """Shared memory for one value from each warp."""
+        return self.allocate_shared(8 * WARP)
 
     def load_run(self, pointer: Value, dtype: DType, count: int) -> list[Value]:
         """Neighbouring elements, by one access to an address that is aligned to all of them."""

@@ -18,7 +18,7 @@ Nests = dict[Step, list[Nest]]  # for each step of a loop, the loop itself inclu
 MOST_GUESSES = 3
 
 
-def accesses(nest: Nest) -> list[tuple[Buffer, Index]]:
+def _accesses(nest: Nest) -> list[tuple[Buffer, Index]]:
     loads = [(load.detail.home, load.index) for load in nest.loads]
     return loads + [(store.buffer.home, store.offset) for store in nest.stores]
 
@@ -35,7 +35,7 @@ class Division:
 def _strides(nest: Nest, loop: Variable, buffers: set[Buffer]) -> dict[Buffer, int] | None:
     """The stride in each of these buffers, if each step of the loop stays in a part of its own."""
     found: dict[Buffer, int] = {}
-    for buffer, offset in accesses(nest):
+    for buffer, offset in _accesses(nest):
         if buffer in buffers:
             stride = found.setdefault(buffer, offset.terms.get(loop, 0))
             if stride <= 0 or offset // stride % loop.extent != index_of(loop):
@@ -58,7 +58,7 @@ def _divide(nests: Sequence[Nest], votes: Collection[Nest], count: int) -> Divis
     }
     division = Division(count, {}, {})
     for nest in nests:
-        if all(buffer not in divided for buffer, _ in accesses(nest)):
+        if all(buffer not in divided for buffer, _ in _accesses(nest)):
             continue
         for loop in candidates(nest):
             found = _strides(nest, loop, divided)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from minijax.backends.gpu.cuda import Gemm, Layout
+from minijax.backends.gpu.cuda.products import Gemm, Layout
 from minijax.backends.gpu.schedule import nest_launches
 from minijax.backends.gpu.steps import Launch, Multiply
 from minijax.core import dtypes

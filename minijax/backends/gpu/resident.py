@@ -15,7 +15,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from minijax.backends.gpu.builder import WARP, WIDEST_ACCESS
-from minijax.backends.gpu.division import Division, Nests, accesses, divisions
+from minijax.backends.gpu.division import Division, Nests, divisions
 from minijax.backends.gpu.products import as_nests
 from minijax.backends.gpu.schedule import (
     ENOUGH_THREADS,
@@ -47,7 +47,8 @@ from minijax.lowering.fusion.program import (
 LARGEST_SHARE = 2**14  # elements of a nest for one team; a launch takes about as long
 LARGEST_SERIAL = 16  # elements of a nest for which one thread beats a team
 MOST_REPEATED = 2**19  # elements of shared work, over all teams, that cost less than a launch
-MOST_NESTS, MOST_BUFFERS = 400, 400  # a kernel's parameters have 4 KiB
+MOST_NESTS = 400
+MOST_PARAMETERS = 512  # they have 4 KiB
 
 
 def _copy(make: Expressions, source: Buffer, target: Buffer) -> Nest:
@@ -98,7 +99,7 @@ class _Resident:
             nest = substituted(self.make, inner, {loop: index_of(self.example)}, inner.variables)
             if nest.stores[0].keeps_total and not nest.reduced:  # a vote of one
                 nest = nest.with_stores([nest.stores[0]._replace(mode=Mode.WRITE)])
-        return stages(self.make, relocated(self.make, nest, self._place), self.team)
+        return stages(self.make, relocated(self.make, nest, self._place), self.team, [self.example])
 
     def _block(self, steps: Sequence[Step]) -> list[Step]:
         block: list[Step] = []
@@ -125,7 +126,7 @@ class _Resident:
         for stage in stages(self.make, nest, self.team):
             yield dataclasses.replace(stage, is_once=not (inwards or stride))
 
-    def steps(self, loop: Loop) -> list[Step]:
+    def steps(self, loop: Loop) -> tuple[list[Step], Launch]:
         before: list[Step] = []
         entering: list[Step] = []
         leaving: list[Step] = []
@@ -139,16 +140,15 @@ class _Resident:
         body = [*entering, *self._block([loop]), *leaving]
         rows = (self.example,) if self.division.count > 1 else ()
         computed = [x for step in self.nests if isinstance(step, Kernel) for x in step.instructions]
-        return [*before, Launch(rows, self.team, body, list(self.own.values()), computed)]
+        return before, Launch(rows, self.team, body, list(self.own.values()), computed)
 
 
 def resident_loop(make: Expressions, loop: Loop) -> list[Step] | None:
     """The steps that run the whole loop in one launch, or None if the host must drive it."""
     nests = {step: _nests(make, step) for step in all_steps([loop])}
     every = [nest for each in nests.values() for nest in each]
-    buffers = {buffer for nest in every for buffer, _ in accesses(nest)}
     has_calls = any(isinstance(step, LibraryCall) for step in nests)
-    if has_calls or len(every) > MOST_NESTS or len(buffers) > MOST_BUFFERS:
+    if has_calls or len(every) > MOST_NESTS:
         return None
     for division in divisions(nests):
         count = division.count
@@ -162,5 +162,7 @@ def resident_loop(make: Expressions, loop: Loop) -> list[Step] | None:
         teams += [min(BLOCK, power_of_two(max(share, WARP)))] if share <= LARGEST_SHARE else []
         for team in teams:
             if (resident := _Resident(make, nests, division, team)).fits:
-                return resident.steps(loop)
+                copies, launch = resident.steps(loop)
+                if len(launch.parameters()) <= MOST_PARAMETERS:
+                    return [*copies, launch]
     return None

@@ -122,12 +122,14 @@ def team_size(rows: int, width: int, across: bool = False) -> int:
     return team
 
 
-def stages(make: Expressions, nest: Nest, team: int) -> Iterator[Stage]:
+def stages(
+    make: Expressions, nest: Nest, team: int, rows: Sequence[Variable] = ()
+) -> Iterator[Stage]:
     """A nest, less the loops over its kernel's rows, for a team."""
     if team == 1:
         yield Stage(_for_one_thread(make, nest))
         return
-    for part, collides in without_order(make, [nest]):
+    for part, collides in without_order(make, nest, rows):
         part, group = _fastest_last(collapse(make, part)), 1
         kept = [variable for variable in part.variables if variable not in part.reduced]
         least = 1 if _lies_across([part], kept) else WARP
@@ -183,7 +185,7 @@ def _map(make: Expressions, nest: Nest, collides: bool) -> Launch:
 
 def nest_launches(make: Expressions, nest: Nest) -> Iterator[Launch]:
     """A nest on its own, over the whole device."""
-    for part, collides in without_order(make, [nest]):
+    for part, collides in without_order(make, nest):
         part = _fastest_last(collapse(make, part))
         if not part.reduced:
             yield _map(make, part, collides)
@@ -215,5 +217,5 @@ def kernel_launches(make: Expressions, kernel: Kernel) -> Iterator[Launch]:
         return (own[buffer], offset - first * own[buffer].aval.size) if buffer in own else None
 
     parts = [without_loops(relocated(make, nest, within_row), rows) for nest in nests]
-    body = [stage for part in parts for stage in stages(make, part, team)]
+    body = [stage for part in parts for stage in stages(make, part, team, rows)]
     yield Launch(rows, team, [*body], list(own.values()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from minijax.backends.gpu.cuda import Gemm
+from minijax.backends.gpu.cuda.products import Gemm
 from minijax.lowering.fusion.expressions import Buffer
 from minijax.lowering.fusion.index import Variable, extent_of
 from minijax.lowering.fusion.program import Branch, Loop, Nest, Step, all_steps

@@ -49,12 +49,12 @@ class Team(NamedTuple):
         if self.size <= WARP:
             return so_far, total
         warps, warp = self.size // WARP, b.thread_number() / WARP
-        totals = b.allocate_shared(warps * x.dtype.itemsize)
+        totals = b.meeting_place
         with b.when((b.thread_number() % WARP).equals(0)):
             b.store(b.element(totals, x.dtype, warp), total)
         self.wait()
         total, *others = (b.load(b.element(totals, x.dtype, n), x.dtype) for n in range(warps))
-        self.wait()  # a loop may come round to write them again
+        self.wait()  # the next scan writes to the same place
         within = so_far
         for number, other in enumerate(others, 1):
             so_far = b.select(warp.equals(number), combine(total, within), so_far)

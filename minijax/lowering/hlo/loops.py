@@ -12,7 +12,7 @@ from minijax.primitives.reductions import REDUCTIONS
 def _tested_carry(loop: Instruction) -> int | None:
     """The position, counted from the end, of the carry that the condition's result reads first."""
     condition = loop.params["condition"]
-    carry = condition.parameters[-len(loop.aval) :]
+    carry = condition.parameters[len(loop.operands) - len(loop.aval) :]
     tested = next(iter(condition.results[0].operands), None)
     return carry.index(tested) - len(carry) if tested in carry else None
 

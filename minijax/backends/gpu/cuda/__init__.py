@@ -17,32 +17,27 @@ import functools
 import importlib.util
 import math
 import os
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
 
+from minijax.backends.gpu.cuda.products import LARGEST_INT, Gemm, prepare_product
 from minijax.backends.gpu.cuda.routines import Routines, as_bits
 from minijax.core import dtypes
 from minijax.core.dtypes import DType
+from minijax.core.locks import fork_safe_lock
 
 OLDEST_CUPY = 14
 OLDEST_CARD = (8, 0)
 MOST_THREADS = 1024
-LARGEST_INT = 2**31 - 1  # bounds a grid, and every size that cuBLAS is given
 ALIGNMENT = 16  # of the widest access that a kernel makes
 
 # Constants that CuPy has no names for.
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # cudaError_t
-_DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # cublasMath_t
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13  # DLDeviceType
-
-_DATA_TYPES = {"float16": "16F", "bfloat16": "16BF", "float32": "32F", "float64": "64F"}
-# A product's alpha and beta, which cuBLAS reads from the host's memory.
-_ONE_AND_ZERO = {dtype: np.array([1, 0], dtype) for dtype in (dtypes.FLOAT32, dtypes.FLOAT64)}
 
 _CURE = "Install minijax's extra cuda13, or cuda12 if nvidia-smi shows CUDA 12."
 
@@ -66,53 +61,12 @@ class View(NamedTuple):
     dtype: DType
 
 
-class Layout(NamedTuple):
-    """A stack of matrices. Strides count elements, and one of the last two is 1."""
-
-    dtype: DType
-    batch_stride: int
-    row_stride: int
-    column_stride: int
-
-    def transposed(self) -> Layout:
-        return Layout(self.dtype, self.batch_stride, self.column_stride, self.row_stride)
-
-
-class Gemm(NamedTuple):
-    """`out[b] = left[b] @ right[b]`, where `left[b]` is `rows` by `depth`."""
-
-    batch: int
-    rows: int
-    columns: int
-    depth: int
-    left: Layout
-    right: Layout
-    out: Layout
-    tf32: bool
-
-
 class Function(NamedTuple):
     """A loaded kernel. CuPy's `kernel` keeps its module loaded."""
 
     name: str
     parameter_count: int
     kernel: Any
-
-
-def _leading_dimension(layout: Layout, rows: int, columns: int) -> int | None:
-    """The distance between columns, if the matrix is stored by columns."""
-    distance = layout.column_stride if columns > 1 else rows
-    is_by_columns = (layout.row_stride == 1 or rows == 1) and rows <= distance <= LARGEST_INT
-    return distance if is_by_columns else None
-
-
-def _operand(cublas: Any, layout: Layout, rows: int, columns: int) -> tuple[int, int]:
-    """The operation and the leading dimension with which cuBLAS reads a matrix."""
-    if distance := _leading_dimension(layout, rows, columns):
-        return cublas.CUBLAS_OP_N, distance
-    if distance := _leading_dimension(layout.transposed(), columns, rows):
-        return cublas.CUBLAS_OP_T, distance
-    raise ValueError(f"multiply: cuBLAS cannot read {rows} by {columns} matrices as {layout}.")
 
 
 def _on_our_stream(method: _Method) -> _Method:
@@ -250,53 +204,7 @@ class Cuda:
             self._product(gemm)(left, right, out)
 
     def _prepare_product(self, gemm: Gemm) -> Callable[[int, int, int], None]:
-        batch, rows, columns, depth, left, right, out, tf32 = gemm
-        dtype = left.dtype
-        total = dtypes.FLOAT64 if dtype == dtypes.FLOAT64 else dtypes.FLOAT32
-        if dtype.name not in _DATA_TYPES or right.dtype != dtype or out.dtype not in (dtype, total):
-            raise TypeError(f"multiply: cuBLAS has no {dtype} @ {right.dtype} => {out.dtype}.")
-        if not all(0 < size <= LARGEST_INT for size in (batch, rows, columns, depth)):
-            raise ValueError(f"multiply: cuBLAS needs sizes from 1 to {LARGEST_INT}: {gemm}.")
-        # cuBLAS writes by columns. Into a matrix that is stored by rows, it writes right^T left^T.
-        is_swapped = _leading_dimension(out, rows, columns) is None
-        if is_swapped:
-            rows, columns = columns, rows
-            left, right, out = right.transposed(), left.transposed(), out.transposed()
-        cublas, get_handle = self.library("cublas"), self._cupy.cuda.get_cublas_handle
-        a_operation, lda = _operand(cublas, left, rows, depth)
-        b_operation, ldb = _operand(cublas, right, depth, columns)
-        _, ldc = _operand(cublas, out, rows, columns)
-        operand_type, out_type = (
-            getattr(self._runtime, f"CUDA_R_{_DATA_TYPES[each.name]}")
-            for each in (dtype, out.dtype)
-        )
-        fast = "_FAST_TF32" if tf32 and dtype == dtypes.FLOAT32 else ""
-        compute_type = getattr(cublas, f"CUBLAS_COMPUTE_{_DATA_TYPES[total.name]}{fast}")
-        one = _ONE_AND_ZERO[total].ctypes.data
-        head = (a_operation, b_operation, rows, columns, depth, one)
-        zero, tail = one + total.itemsize, (compute_type, cublas.CUBLAS_GEMM_DEFAULT)
-        # The batched routine takes the same arguments, with strides and a count among them.
-        a_rest, b_rest, c_rest = (
-            (code, distance, layout.batch_stride) if batch > 1 else (code, distance)
-            for code, distance, layout in zip(
-                (operand_type, operand_type, out_type), (lda, ldb, ldc), (left, right, out)
-            )
-        )
-        routine = cublas.gemmStridedBatchedEx if batch > 1 else cublas.gemmEx
-        last = (*c_rest, batch, *tail) if batch > 1 else (*c_rest, *tail)
-
-        def product(a: int, b: int, c: int) -> None:
-            if is_swapped:
-                a, b = b, a
-            handle = get_handle()  # this thread's, which the user's CuPy code shares
-            mode = cublas.getMathMode(handle)
-            cublas.setMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
-            try:
-                routine(handle, *head, a, *a_rest, b, *b_rest, zero, c, *last)
-            finally:
-                cublas.setMathMode(handle, mode)
-
-        return product
+        return prepare_product(self._cupy, self.library("cublas"), gemm)
 
     # Library routines
 
@@ -462,7 +370,28 @@ def _explain(runtime: Any, error: Any) -> str:
 
 _cupy: Any = None  # the package, once it is imported
 _connection: Cuda | None = None
-_connecting = threading.Lock()
+_connecting = fork_safe_lock()
+
+
+class _Forked:
+    """Stands for all that a connection holds in a forked child, where CUDA cannot be used."""
+
+    def fail(self, *_: Any) -> NoReturn:
+        raise RuntimeError(
+            "CUDA cannot be used in a process that was forked after its parent used the GPU. Start "
+            "workers with the method 'spawn', or compute under default_device('cpu') in them."
+        )
+
+    __getattr__ = __call__ = __bool__ = fail
+
+
+def _after_fork() -> None:
+    if _connection:
+        vars(_connection).update(dict.fromkeys(vars(_connection).keys() - {"name"}, _Forked()))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def is_installed() -> bool:
