@@ -85,8 +85,9 @@ def save(
 @entry_point
 def load(path: str | os.PathLike[str]) -> LoadedFunction:
     """The function that `save` wrote, in any release. It is compiled for this machine."""
+    file = Path(path)
     try:
-        return LoadedFunction(*container.read(Path(path)))
+        return LoadedFunction(*container.read(file))
     except container.FormatError:
         raise
     except (

@@ -42,7 +42,7 @@ def describe(structure: PyTreeDef) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _named_tuple(name: str, *fields: str) -> Any:
-    return collections.namedtuple(name, fields)
+    return collections.namedtuple(name, fields, rename=True)
 
 
 def build(description: Any, leaves: Iterator[Any]) -> Any:

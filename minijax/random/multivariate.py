@@ -50,7 +50,7 @@ def multivariate_normal(
         )
     shape = result_shape(name, shape, mean.shape[:-1], cov.shape[:-2]) + mean.shape[-1:]
     noise = normal(key, shape, result_dtype(name, dtype))
-    values = jnp.einsum("...ij,...j->...i", _square_root(cov, method), noise)
+    values = jnp.einsum("...ij,...j->...i", _square_root(cov, method), noise, precision="highest")
     return jnp.broadcast_to(mean, shape) + values
 
 

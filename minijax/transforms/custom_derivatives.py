@@ -11,6 +11,7 @@ from typing import Any
 from minijax.core import dtypes
 from minijax.core.abstract import ShapedArray
 from minijax.core.array import Array, as_array
+from minijax.core.config import override, state
 from minijax.core.source import entry_point, function_name, located
 from minijax.core.trace import Tracer
 from minijax.core.tree import PyTreeDef, broadcast_prefix, flatten, tree_map
@@ -73,6 +74,19 @@ class _Call:
         free = tuple(arg for arg, is_static in zip(args, self.is_static) if not is_static)
         self.operands, self.in_tree = flatten_arrays(free, f"The arguments of {self.name}")
         self.signature: tuple[PyTreeDef, list[ShapedArray]] | None = None
+        self.settings = state.settings
+
+    def as_called(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        """A rule may run long after the call, but its products must round as the call's do."""
+        options = {x: getattr(self.settings, x) for x in ("autocast", "default_matmul_precision")}
+
+        def run(*args: Any) -> Any:
+            if state.settings is self.settings:
+                return rule(*args)
+            with override(**options):
+                return rule(*args)
+
+        return run
 
     def arguments(self, leaves: Sequence[Any]) -> list[Any]:
         return merged(self.is_static, self.static, self.in_tree.unflatten(leaves))
@@ -106,6 +120,7 @@ class _Call:
             return self.results(self.function(*self.arguments(leaves)))
 
         operands = vars(self).pop("operands")  # a cached jaxpr keeps this object, not its tracers
+        rule = self.as_called(rule)
         params = {"name": self.name, "body": body, "rule": rule, "held": (held, self.static)}
         results = custom_call_p.bind(*operands, **params)
         return self.out_tree.unflatten(results)
@@ -282,7 +297,9 @@ class custom_vjp(_CustomFunction):
                 given = bwd(*call.static, restore(kept), call.out_tree.unflatten(cotangents))
                 return chosen(_cotangents(call, given, avals), nonzero)
 
-            of_parts, saved = with_borders(backward, residuals, chosen(primals, nonzero), results)
+            of_parts, saved = with_borders(
+                call.as_called(backward), residuals, chosen(primals, nonzero), results
+            )
             return results, custom_linear_p.bind(
                 *saved,
                 *chosen(tangents, nonzero),

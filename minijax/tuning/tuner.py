@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import math
+import numbers
+import operator
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -62,10 +64,12 @@ class _Search:
             yield Trial(self.number, schedule, ratio * self.seconds)
 
     def winner(self) -> tuple[Schedule | None, float]:
-        """The best of many noisy times is too good, so the best few are measured afresh."""
+        """The best of many noisy times is too good, so the best few are measured afresh, with the
+        winner of any earlier search."""
         finals: dict[Schedule | None, float] = {None: LEAST_GAIN}
-        for schedule in self._ranked()[:FINALISTS]:
-            if self.ratios[schedule] < 1 and (timer := self.bench.timer(schedule)):
+        best_few = [each for each in self._ranked()[:FINALISTS] if self.ratios[each] < 1]
+        for schedule in dict.fromkeys([*best_few, tuning_log().find(self.bench.kernel)]):
+            if schedule and (timer := self.bench.timer(schedule)):
                 finals[schedule] = time_ratio(timer, self.default, FINAL_SECONDS, LEAST_GAIN)
         best = min(finals, key=finals.__getitem__)
         return best, finals[best] if best else 1.0
@@ -123,11 +127,11 @@ def tune(
     """
     from tqdm import tqdm  # slow to import
 
-    if type(trials) is not int or trials < 1:
+    if not isinstance(trials, numbers.Integral) or trials < 1:
         raise ValueError(f"tune: trials must be a positive integer, not {trials!r}.")
     if method not in METHODS:
         raise ValueError(f"tune: method must be one of {list(METHODS)}, not {method!r}.")
-    if time_budget is not None and not time_budget >= 0:
+    if time_budget is not None and not (isinstance(time_budget, numbers.Real) and time_budget >= 0):
         raise ValueError(f"tune: time_budget must be seconds or None, not {time_budget!r}.")
     deadline = time.monotonic() + (math.inf if time_budget is None else time_budget)
     subject = subject_of(fun, args, kwargs)
@@ -143,7 +147,7 @@ def tune(
 
     done: list[Trial] = []
     searches: list[tuple[list[Kernel], _Search]] = []
-    generator, was_interrupted = random.Random(seed), False
+    generator, was_interrupted = random.Random(operator.index(seed)), False
     try:
         with tqdm(total=trials, desc=f"tuning {name}", unit="trial", disable=not progress) as bar:
             for position, (group, count) in enumerate(hot):
@@ -162,15 +166,23 @@ def tune(
     except KeyboardInterrupt:
         was_interrupted = True
 
-    winners = [(group, *search.winner()) for group, search in searches]
-    kept = {kernel: schedule for group, schedule, _ in winners if schedule for kernel in group}
-    speedup = _speedup(subject, program, kept) if kept else 1.0
+    def confirm() -> tuple[list[Any], dict[Kernel, Schedule], float]:
+        winners = [(group, *search.winner()) for group, search in searches]
+        kept = {kernel: schedule for group, schedule, _ in winners if schedule for kernel in group}
+        return winners, kept, _speedup(subject, program, kept) if kept else 1.0
+
+    try:
+        winners, kept, speedup = confirm()
+    except KeyboardInterrupt:
+        if was_interrupted:  # the second one
+            raise
+        was_interrupted, (winners, kept, speedup) = True, confirm()
     if speedup <= 1:
         speedup, kept = 1.0, {}
-    for (kernel, *_), _, ratio in winners:
+    for (kernel, *_), schedule, ratio in winners:
         if kernel in kept:
             tuning_log().save(kernel, kept[kernel], speedup=round(1 / ratio, 3))
-        elif tuning_log().find(kernel) and not was_interrupted:
+        elif schedule is None and tuning_log().find(kernel):  # it has lost to the default
             tuning_log().save(kernel, None)
     forget(fun)
     schedules = {timings[kernel].number: schedule for kernel, schedule in kept.items()}

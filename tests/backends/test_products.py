@@ -95,7 +95,12 @@ def _pair_products_by_hand(b, x, y, total):
 
 
 def mixed_products(x, y, images, kernel):
-    return x @ y, y.T @ x.T + 1, x[:, 1:] @ y[1:], lax.conv(images, kernel, (1, 1), "SAME")
+    return (
+        x @ y,
+        y.T @ x.T + 1,
+        x[:, 1:] @ y[1:],
+        *(lax.conv(images, each, (1, 1), "SAME") for each in (kernel, kernel[..., 1:, 1:])),
+    )
 
 
 def mixed_arguments():
@@ -143,3 +148,9 @@ def test_products_with_an_operand_that_is_laid_out_first(function, shapes):
     x, y = (minijax.numpy.array(whole(*shape)) for shape in shapes)
     assert sum(not kernel.operations for kernel in minijax.explain(function, x, y).kernels) == 1
     np.testing.assert_array_equal(minijax.jit(function)(x, y), function(x, y))
+
+
+def test_a_large_product_with_a_broadcast_scalar():
+    x = whole(400, 400)
+    result = minijax.jit(lambda a, x: jnp.full((400, 400), a) @ x)(2.0, x)
+    np.testing.assert_array_equal(result, np.full((400, 400), 2.0) @ x)

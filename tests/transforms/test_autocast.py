@@ -81,10 +81,28 @@ def test_the_rest_is_left_alone():
         square, counts = jnp.matmul(x.T, x, precision="highest"), (x * 999).astype(int)
         return square, x.sum(0), counts @ counts.T, jnp.linalg.lstsq(w, x[0])[0]
 
-    for got, want in zip(minijax.autocast(function, "bfloat16")(X, W), function(X, W)):
+    args = jnp.array(X), jnp.array(W)
+    for got, want in zip(minijax.autocast(function, "bfloat16")(*args), function(*args)):
         np.testing.assert_array_equal(got, want)
 
 
 def test_another_dtype_is_refused():
     with pytest.raises(ValueError, match="bfloat16 or float16, not int8"):
         minijax.autocast(jnp.matmul, np.int8)
+
+
+@pytest.mark.parametrize("kind", ["jvp", "vjp"])
+def test_custom_rules_round_as_their_call_does(kind):
+    function = getattr(minijax, f"custom_{kind}")(lambda w: X @ w)
+    if kind == "jvp":
+        function.defjvp(lambda primals, tangents: (function(*primals), X @ tangents[0]))
+    else:
+        function.defvjp(lambda w: (X @ w, None), lambda _, cotangent: (X.T @ cotangent,))
+    result, pull_back = minijax.vjp(minijax.jit(minijax.autocast(function)), W)
+    x, w, g = (rounded(each, ml_dtypes.bfloat16) for each in (X, W, G))
+    assert_rounds_like(result, x @ w)
+    assert_rounds_like(pull_back(jnp.array(G))[0], x.T @ g)
+
+
+def test_numpy_arguments_are_rounded_too():
+    assert minijax.autocast(lambda w: w @ w)(np.float32([[1.001]])) == 1

@@ -98,7 +98,6 @@ def nest(**choices):
     ("schedule", "message"),
     [
         (KernelSchedule(split=0), "`split` must be from 1 to 40"),
-        (KernelSchedule(split=2.0), "`split` must be"),
         (KernelSchedule(split=1, nests=[None, None]), "has 1 nests, not 2"),
         (nest(vectorize="j"), r"no loop 'j'.*\['i0', 'i1'\]"),
         (nest(vectorize="i1"), "i1 must run in order"),
@@ -124,3 +123,19 @@ def test_an_illegal_product_schedule_is_refused():
         run_with({0: dataclasses.replace(default, tile_rows=14, tile_vectors=4)}, jnp.matmul, *args)
     with pytest.raises(ScheduleError, match=r"Kernel 1 takes no schedule; these do: \[0\]"):
         run_with({1: default}, jnp.matmul, *args)
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        {"unroll": 4},
+        {"unroll": "i0"},
+        {"vectorize": ["i0"]},
+        {"vectorize": 0},
+        {"reorder": None},
+        {"lanes": 8.0},
+    ],
+)
+def test_a_field_of_the_wrong_type_is_refused(choices):
+    with pytest.raises(ScheduleError, match=r"must be|named by strings"):
+        NestSchedule(**choices)

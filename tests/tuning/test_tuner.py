@@ -202,3 +202,12 @@ def test_the_plot_shows_the_best_time_so_far():
     np.testing.assert_allclose(
         best, np.minimum.accumulate([1e3 * x.seconds for x in report.trials])
     )
+
+
+def test_an_earlier_winner_stays_until_its_log_is_deleted(clock, log):
+    default, path = schedule_of(gram), log().path
+    clock(lambda schedule: 2.0 if schedule == default else 1 + schedule.depth / 1000, 1.5)
+    winner = tune().schedules[0]
+    assert tune(trials=1).schedules == {0: winner} and schedule_of(gram) == winner
+    path.unlink()
+    assert schedule_of(gram) == default

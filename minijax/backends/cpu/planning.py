@@ -42,7 +42,10 @@ def _relayouts(make: Expressions, product: Product) -> Iterator[tuple[Nest, Prod
     for swap in (True, False):
         way = oriented(product, swap)
         operand, summed = way.right, summing_order(product, way)  # as the other operand wants it
-        if operand.operation is LOAD and extent_of(operand.variables) <= operand.detail.aval.size:
+        if (
+            operand.operation is LOAD
+            and 1 < extent_of(operand.variables) <= operand.detail.aval.size
+        ):
             for loops in (summed + way.columns, way.columns + summed):
                 loops = tuple(v for v in product.batch + loops if v in operand.variables)
                 buffer = Buffer(ShapedArray((extent_of(loops),), operand.dtype))

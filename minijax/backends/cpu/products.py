@@ -74,7 +74,8 @@ def _in_pairs(make: Expressions, product: Product) -> Product | None:
         high = make.apply(shift_left, [high, make.constant(16, UINT32)], UINT32)
         return make.apply(bitcast_p, [make.apply(or_, [low, high], UINT32)], FLOAT32)
 
-    summed = tuple(step if variable is even[-1] else variable for variable in product.summed)
+    halved = (step if variable is even[-1] else variable for variable in product.summed)
+    summed = tuple(variable for variable in halved if variable.extent > 1)
     return dataclasses.replace(product, left=joined(pair[0]), right=joined(pair[1]), summed=summed)
 
 

@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from minijax.backends.cpu import microkernel
@@ -38,6 +39,19 @@ def _require_among(name: str, value: Any, allowed: Sequence[Any]) -> None:
     _require(is_allowed, f"`{name}` must be {wanted}, not {value!r}.")
 
 
+def _normalize(schedule: Any, name: str, convert: Callable[[Any], Any], wanted: str) -> None:
+    """Equal schedules get equal, hashable fields."""
+    value = getattr(schedule, name)
+    try:
+        object.__setattr__(schedule, name, convert(value))
+    except (TypeError, ValueError):
+        raise ScheduleError(f"`{name}` must be {wanted}, not {value!r}.") from None
+
+
+def _factors(unroll: Any) -> tuple[tuple[str, int], ...]:
+    return tuple(sorted((name, operator.index(factor)) for name, factor in dict(unroll).items()))
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NestSchedule:
     """The loops of one nest within a block of rows, by the names that `explain` shows.
@@ -53,8 +67,15 @@ class NestSchedule:
     unroll: Mapping[str, int] | Iterable[tuple[str, int]] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "reorder", tuple(self.reorder))
-        object.__setattr__(self, "unroll", tuple(sorted(dict(self.unroll).items())))
+        _normalize(self, "reorder", tuple, "a sequence of names")
+        _normalize(self, "unroll", _factors, "a mapping from names to integers")
+        _normalize(self, "lanes", operator.index, "an integer")
+        names = [
+            *self.reorder,
+            *dict(self.unroll),
+            "" if self.vectorize is None else self.vectorize,
+        ]
+        _require(all(type(name) is str for name in names), f"Loops are named by strings in {self}.")
 
     def check(self, nest: Nest) -> None:
         loops, unroll = {variable.name: variable for variable in nest.variables}, dict(self.unroll)
@@ -91,7 +112,8 @@ class KernelSchedule:
     nests: Sequence[NestSchedule | None] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "nests", tuple(self.nests))
+        _normalize(self, "split", operator.index, "an integer")
+        _normalize(self, "nests", tuple, "a sequence")
 
     def check(self, kernel: Kernel) -> None:
         rows = extent_of(kernel.nests[0].variables[: kernel.depth])
@@ -129,6 +151,10 @@ class ProductSchedule:
     pack_left: bool
     pack_right: bool
     parallel: bool
+
+    def __post_init__(self) -> None:
+        for name in ("rows", "columns", "depth", "tile_rows", "tile_vectors", "unroll"):
+            _normalize(self, name, operator.index, "an integer")
 
     def check(self, product: Product) -> None:
         for name, allowed in self.ranges().items():

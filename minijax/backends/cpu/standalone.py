@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from minijax.backends.cpu.driver import Driver
+from minijax.backends.cpu.executable import chosen_schedules
 from minijax.backends.cpu.target import Target, compiling_for, named_processor, target
 from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import INT32, INT64
@@ -25,7 +26,7 @@ def standalone_object(program: Program, name: str, cpu: str | None) -> tuple[byt
     """The object file of `int name(inputs..., outputs..., workspace)`, and the workspace's size."""
     chosen = target() if cpu is None else Target(named_processor(cpu, "cpu"))
     with compiling_for(chosen):
-        driver = _StandaloneDriver(program)
+        driver = _StandaloneDriver(program, chosen_schedules(program, {}) if cpu is None else {})
         module = driver.whole_module()
     for buffer, number in driver.constants.items():
         assert buffer.value is not None

@@ -46,14 +46,18 @@ class TuningLog:
 
     def refresh(self) -> None:
         """Take in what has been written since the last time, by any process."""
+        if not self.path:
+            return
         try:
-            if not self.path or (size := self.path.stat().st_size) == self._size_read:
+            size = self.path.stat().st_size if self.path.exists() else 0
+            if size == self._size_read:
                 return
-            lines = self.path.read_bytes().splitlines()
+            lines = self.path.read_bytes().splitlines() if size else []
         except OSError:
             return
-        start = self._lines_read if size > self._size_read else 0
-        self._lines_read, self._size_read = len(lines), size
+        if size < self._size_read:  # the user has deleted it, or some of it
+            self.schedules, self._lines_read = {}, 0
+        start, self._lines_read, self._size_read = self._lines_read, len(lines), size
         for number, line in enumerate(lines[start:], start + 1):
             try:
                 if line.strip():
@@ -91,6 +95,7 @@ class TuningLog:
                 if file.tell():  # a writer that died may have left half a line
                     file.seek(-1, os.SEEK_END)
                 file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + f"{line}\n".encode())
+            self.refresh()
         except OSError as error:
             warn(f"The tuned schedule lasts only for this process: {error}")
 
