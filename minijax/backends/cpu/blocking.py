@@ -30,6 +30,7 @@ from minijax.lowering.fusion.program import Product
 BLOCK_ROWS, BLOCK_DEPTH, BLOCK_WIDTH = 512, 256, 768
 PACKED_ROWS = 144  # if the left operand must be packed too
 SHORTEST_RUN = 64
+WORTH_UNROLLING = 2**29  # multiplications; it gains 2%, but is slower to compile
 MOST_STRAY_COLUMNS = 2
 TILE_ROWS = 6
 Loops = tuple[Variable, ...]
@@ -45,6 +46,8 @@ class Orientation(NamedTuple):
 
 
 def _loads(operand: Expression) -> list[Expression]:
+    if operand.operation is LOAD and not operand.operands:
+        return [operand]
     return [each for each in in_order([operand]) if each.operation is LOAD]
 
 
@@ -162,7 +165,7 @@ def default_schedule(product: Product) -> ProductSchedule:
         reorder="rows",
         tile_rows=TILE_ROWS,
         tile_vectors=vectors,
-        unroll=4,
+        unroll=4 if product.nests[0].size * extent_of(product.summed) >= WORTH_UNROLLING else 1,
         pack_left=not run,
         pack_right=True,
         parallel=product_work(product, way) >= PARALLEL_WORK,

@@ -36,7 +36,8 @@ def emit_object(llvm: Any, machine: Any, parsed: Any) -> bytes:
 
 def share_out(whole: Sequence[Module], divisible: Module, threads: int) -> list[list[Module]]:
     """For each thread, about equally many lines: some whole modules and a part of the other."""
-    sizes: dict[Any, int] = {module: module.line_count() for module in whole}
+    # Shared functions have narrow vectors, so their lines take about half as long as a kernel's.
+    sizes: dict[Any, int] = {module: module.line_count() // 2 for module in whole}
     sizes |= {name: text.count("\n") for name, text in divisible.definitions.items()}
     count = max(1, min(threads, len(sizes), sum(sizes.values()) // LINES_PER_THREAD))
     shares: list[list[Any]] = [[] for _ in range(count)]

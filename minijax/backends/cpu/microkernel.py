@@ -24,7 +24,7 @@ class Variant(NamedTuple):
     rows: int  # of a tile
     width: int  # of a tile and a panel
     unroll: int
-    by_rows: bool  # the steps of the sum are neighbours in A
+    is_dense: bool  # the steps of the sum are known to be neighbours in A
     in_pairs: bool  # each element of A and B is two bfloat16 for neighbouring steps of the sum
 
     def __str__(self) -> str:
@@ -62,7 +62,7 @@ def _build(variant: Variant, module: Module) -> None:
     rows, columns, depth, band, adds = b.arguments[7:]
     dtype, tall, width, unroll = variant[:4]
     lanes = vector_lanes(dtype)
-    left_step = 1 if variant.by_rows else left_line
+    left_step = 1 if variant.is_dense else left_line
     vectors, short = range(0, width, lanes), min(SHORT_TILE, tall)
     multiply_add = _add_pair_products if variant.in_pairs else Builder.multiply_add
 

@@ -90,8 +90,10 @@ class _ProductTask:
         self.make, self.product, self.schedule = make, paired or product, schedule
         self.way, dtype = oriented(self.product, schedule.swap), way.left.dtype
         width = schedule.tile_vectors * microkernel.vector_lanes(dtype)
+        # Only an unrolled loop gains from knowing its step, so otherwise one routine serves both.
+        self.by_rows, is_dense = by_rows, by_rows and schedule.unroll > 1
         self.variant = microkernel.Variant(
-            dtype, schedule.tile_rows, width, schedule.unroll, by_rows, bool(paired)
+            dtype, schedule.tile_rows, width, schedule.unroll, is_dense, bool(paired)
         )
         self.rows, self.columns = result_blocks(way, schedule)
         self.depths = tile(self.product.summed, schedule.depth, 8)
@@ -139,7 +141,7 @@ class _ProductTask:
         self, scope: VectorScope, value: Expression, down: Loops, deep: Loops
     ) -> tuple[Expression, Value, int]:
         """Its load, the table of where its rows start, and its stride along the sum."""
-        by_rows, found = self.variant.by_rows, matrix_strides(value, down, deep)
+        by_rows, found = self.by_rows, matrix_strides(value, down, deep)
         if self.schedule.pack_left or not found or (by_rows and found[1] != 1):
             value = self._packed(scope, 0, value, *(down, deep)[:: 1 if by_rows else -1])
             found = matrix_strides(value, down, deep)
