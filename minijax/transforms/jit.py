@@ -284,6 +284,13 @@ def _borrowed(value: Any) -> Any:
     return as_array(value, copy=False)
 
 
+def _one_device(device: Device | None, shardings: Sequence[Any]) -> Device | None:
+    named = {device, *(named_device(x) for x in shardings if isinstance(x, Sharding))} - {None}
+    if len(named) > 1:
+        raise ValueError(f"jit: the options name several devices, {sorted(map(str, named))}.")
+    return named.pop() if named else None
+
+
 def jit(
     fun: Callable[..., Any] | None = None,
     /,
@@ -329,15 +336,9 @@ def jit(
     donated = _select(fun, "donate", donate_argnums, donate_argnames)
     if both := set(static.positions) & set(donated.positions):
         raise ValueError(f"jit: the arguments {sorted(both)} cannot be both static and donated.")
-    named = {
-        named_device(x)
-        for x in flatten((in_shardings, out_shardings))[0]
-        if isinstance(x, Sharding)
-    }
-    named = (named | {device_of(backend) if backend else device}) - {None}
-    if len(named) > 1:
-        raise ValueError(f"jit: the options name several devices, {sorted(map(str, named))}.")
-    device = named.pop() if named else None
+    device = device_of(backend) if backend else device
+    if in_shardings is not None or out_shardings is not None:
+        device = _one_device(device, flatten((in_shardings, out_shardings))[0])
     return JitFunction(fun, Options(static, donated, device, schedules_in(compiler_options)))
 
 
