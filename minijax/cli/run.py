@@ -16,7 +16,7 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from minijax.api.aliases import as_jax
-from minijax.processes.job import end_job_on_failure, launched_count
+from minijax.processes.job import end_job_on_failure, launched_count, note_exit
 
 _STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
@@ -61,6 +61,7 @@ def _run_as_main(name: str, alter_argv: bool) -> None:
         # What `python -m` calls. `run_module` would take `__main__` away before atexit and threads.
         runpy._run_module_as_main(name, alter_argv)  # type: ignore[attr-defined]
     except BaseException as error:
+        note_exit(error)
         _hide_launcher(error)
         raise
 
@@ -100,5 +101,6 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
     try:
         exec(compile(source, path, "exec", dont_inherit=True), namespace)
     except BaseException as error:
+        note_exit(error)
         _hide_launcher(error)
         raise

@@ -11,6 +11,7 @@ import collections
 import functools
 import hashlib
 import itertools
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -29,11 +30,13 @@ def _digest(plan: str) -> np.ndarray:
     return np.array([number, -number], np.int64)
 
 
-def _wait(request: Any) -> None:
+def _wait(request: Any, deadline: float) -> None:
     """MPI would spin, deaf to Ctrl-C, all the while that another process compiles or saves."""
     start = time.perf_counter()
     while not request.Test():
-        if (waited := time.perf_counter() - start) > LONGEST_SPIN:
+        if (now := time.perf_counter()) > deadline:
+            raise TimeoutError
+        if (waited := now - start) > LONGEST_SPIN:
             time.sleep(min(waited / 32, LONGEST_SLEEP))
 
 
@@ -64,8 +67,8 @@ class Agreement:
         self._extremes = np.zeros(2, np.int64)
         self._has_left = False
 
-    def _differing_plans(self, plan: str) -> list[str] | None:
-        _wait(self._communicator.Iallreduce(_digest(plan), self._extremes, self._maximum))
+    def _differing_plans(self, plan: str, deadline: float = math.inf) -> list[str] | None:
+        _wait(self._communicator.Iallreduce(_digest(plan), self._extremes, self._maximum), deadline)
         greatest, negative_least = self._extremes.tolist()
         return None if greatest == -negative_least else self._communicator.allgather(plan)
 
@@ -75,7 +78,8 @@ class Agreement:
         if plans := self._differing_plans(plan):
             raise RuntimeError(explain(plans))
 
-    def leave(self) -> None:
+    def leave(self, timeout: float) -> None:
         """Wait until all leave. Until then, every collective of the others is an error there."""
+        deadline = time.perf_counter() + timeout
         while not self._has_left:
-            self._has_left = not self._differing_plans(EXIT)
+            self._has_left = not self._differing_plans(EXIT, deadline)

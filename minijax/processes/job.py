@@ -8,6 +8,7 @@ import faulthandler
 import functools
 import importlib
 import io
+import math
 import os
 import signal
 import sys
@@ -24,6 +25,7 @@ from minijax.processes.resources import require_one_platform, share_processors, 
 # What launchers set: those of MPICH and its kin, Open MPI, Slurm and Cray. PMIx gives no count.
 COUNT_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PALS_RANKID")
+GRACE_SECONDS = 10  # for the others to print or save, once a process has exited with a failure
 
 
 def launched_count() -> int | None:
@@ -66,11 +68,18 @@ class Job:
 
     def leave(self) -> None:
         # A forked child runs its parent's exit handlers, and a program may end MPI by itself.
-        if os.getpid() == self._process_id and _running_mpi():
-            self._agreement.leave()
+        if os.getpid() != self._process_id or not (mpi := _running_mpi()):
+            return
+        try:
+            self._agreement.leave(GRACE_SECONDS if _exit_status else math.inf)
+        except TimeoutError:  # the others may be inside a collective that this one never reached
+            with contextlib.suppress(Exception):
+                _write_last_words(f"Process {self.index} exited with the status {_exit_status}.\n")
+            mpi.COMM_WORLD.Abort(_exit_status)
 
 
 _job: Job | None = None
+_exit_status = 0
 
 
 def join(timeout: float, card: int | None, is_forced: bool) -> None:
@@ -99,9 +108,18 @@ def join(timeout: float, card: int | None, is_forced: bool) -> None:
 def leave() -> None:
     global _job
     if _job:
-        _job.leave()
+        # In a `finally`, waiting would hold back an exception that is about to end the job.
+        if sys.exception() is None:
+            _job.leave()
         _job = None
         number_devices(0, 1)
+
+
+def note_exit(error: BaseException) -> None:
+    """The program has ended by `error`. An exit handler has no other way to learn the status."""
+    global _exit_status
+    code = error.code if isinstance(error, SystemExit) else 1
+    _exit_status = code % 256 if isinstance(code, int) else int(code is not None)
 
 
 def group_of(rows: Rows) -> MpiGroup:
@@ -113,6 +131,12 @@ def group_of(rows: Rows) -> MpiGroup:
 def _running_mpi() -> Any:
     mpi = sys.modules.get("mpi4py.MPI")
     return mpi if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
+
+
+def _write_last_words(text: str) -> None:
+    sys.stderr.write(text)
+    sys.stderr.flush()
+    sys.stdout.flush()
 
 
 @functools.cache
@@ -130,9 +154,7 @@ def end_job_on_failure() -> None:
             # In one piece, since other processes may be writing theirs.
             with contextlib.redirect_stderr(io.StringIO()) as text:
                 report(kind, error, frames)
-            sys.stderr.write(f"Process {rank} failed, which ends the job:\n{text.getvalue()}")
-            sys.stderr.flush()
-            sys.stdout.flush()
+            _write_last_words(f"Process {rank} failed, which ends the job:\n{text.getvalue()}")
         if mpi:
             mpi.COMM_WORLD.Abort(1)
         # Until MPI has started, a launcher ends the others for a signal but not for a status.

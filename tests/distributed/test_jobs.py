@@ -24,6 +24,9 @@ def test_jax_passes_the_same_checks(count, modules):
         ("raise", ["Process 1 failed", "in fail_if", "KeyError: 'a planted fault'"]),
         ("raise_at_once", ["Process 1 failed", "KeyError: 'a planted fault'"]),
         ("exit", ["Process 0 failed", "process 0: sum of float32[]", "process 1: exit"]),
+        ("finally", ["Process 1 failed", "KeyError: 'a planted fault'"]),
+        ("status", ["Process 1 exited with the status 3"]),
+        ("usage", ["a late explanation"]),
         ("exit_at_once", ["Timeout", "wait_for_all_processes_to_call_initialize"]),
     ],
 )

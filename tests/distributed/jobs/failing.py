@@ -2,9 +2,12 @@
 
 import os
 import sys
+import time
 
 import jax
 import numpy as np
+
+from minijax.processes import job
 
 how, is_failing = sys.argv[1], os.environ["PMI_RANK"] == "1"
 
@@ -19,6 +22,36 @@ def fail_if(*ways):
 fail_if("raise_at_once", "exit_at_once")
 jax.distributed.initialize(initialization_timeout=1 if how == "exit_at_once" else 300)
 fail_if("raise", "exit")
+
+
+def callback(x):
+    fail_if("finally", "status")
+    return x
+
+
+def fail_between_collectives():
+    def step(x):
+        return jax.lax.psum(jax.pure_callback(callback, x, jax.lax.psum(x, "i")), "i")
+
+    jax.pmap(step, "i")(np.ones(1))
+
+
+if how == "finally":
+    try:
+        fail_between_collectives()
+    finally:
+        jax.distributed.shutdown()
+if how == "status":
+    job.GRACE_SECONDS = 0.5
+    try:
+        fail_between_collectives()
+    except KeyError:
+        sys.exit(3)
+if how == "usage":
+    if not is_failing:
+        time.sleep(0.5)
+        print("a late explanation")
+    sys.exit(2)
 with jax.disable_jit():
     jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")(np.ones(1))
 print("finished")
