@@ -17,6 +17,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, hel
 from minijax.core.array import Array
 from minijax.onnx.errors import ModelError, UnsupportedError
 from minijax.onnx.graph import Graph, Node, Value
+from minijax.onnx.ordering import in_running_order
 from minijax.onnx.registry import NEWEST_OPSET, OLDEST_OPSET, Operator, find_operator
 from minijax.onnx.tensors import read_tensor
 
@@ -106,7 +107,7 @@ class Reader:
                 if name not in local:
                     captured[name] = None
 
-        for proto in protos:
+        for proto in in_running_order([*protos], visible):
             label = f"{proto.op_type} node {proto.name or next(iter(proto.output), '')!r}"
             use(filter(None, proto.input), label)
             with self.collecting():

@@ -18,6 +18,18 @@ g (float[n] x) => (float[n] y) <float[3] w = {1, 2, 3}, float[1] b = {10}> {
 }"""
 
 
+def test_nodes_may_stand_in_any_order(load):
+    fn, params = load("""
+    g (float[2] x, bool flag) => (float[2] y) {
+        y = If(flag) <then_branch = t () => (float[2] r) { r = Neg(s) s = Add(b, x) },
+                      else_branch = u () => (float[2] r) { r = Identity(x) }>
+        b = Mul(a, a)
+        a = Abs(x)
+    }""")
+    inputs = {"x": np.float32([-3, 2]), "flag": np.array(True)}
+    assert minijax.jit(fn)(params, inputs)["y"].tolist() == [-6, -6]
+
+
 def test_all_that_is_unsupported_is_named_at_once(load):
     with pytest.raises(ModelError) as caught:
         load("""
@@ -52,6 +64,7 @@ def test_all_that_is_unsupported_is_named_at_once(load):
         ("y = Relu(x)", 99, "opset 99 .the newest is"),
         ("y = ReduceSum<axes = [0]>(x)", 13, "ReduceSum with the attribute axes"),
         ("y = Relu(z)", 18, "Relu node 'y' uses 'z', which nothing before it defines"),
+        ("y = Relu(z) z = Relu(y)", 18, "Relu node 'y' uses 'z', which nothing before it defines"),
         ("z = Relu(x)", 18, "An output uses 'y'"),
         ("y = Relu(x) y = Relu(x)", 18, "defines 'y' a second time"),
         ("y = Add(x)", 18, "cannot have 1 inputs"),
