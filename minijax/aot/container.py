@@ -30,6 +30,8 @@ def write_atomically(path: Path, parts: Iterable[bytes]) -> None:
     path = path.resolve()  # a link keeps pointing at the file
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if path.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with draft.open("xb") as file:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from minijax.core.abstract import ShapeDtypeStruct
 from minijax.core.array import Array, as_array
+from minijax.core.config import override, state
 from minijax.core.devices import Device, default_place
 from minijax.core.tree import flatten
 from minijax.transforms.compilation import CompiledGraph, Schedules
@@ -28,7 +30,13 @@ def subject_of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Su
     if isinstance(compiled := getattr(function, "_compiled_graph", None), CompiledGraph):
         place = getattr(function, "_place", None) or default_place()
         names = getattr(function, "_parameter_names", ())
-        return Subject(compiled, place.device, (), flatten((args, kwargs))[0], names)
+        leaves = flatten((args, kwargs))[0]
+        if leaves and not any(isinstance(leaf, ShapeDtypeStruct) for leaf in leaves):
+            # A loaded function reads NumPy's and Python's numbers as it did when it was saved.
+            with override(enable_x64=bool(getattr(function, "_x64", state.settings.enable_x64))):
+                leaves = list(map(as_array, leaves))
+            compiled.check_arguments(leaves)
+        return Subject(compiled, place.device, (), leaves, names)
     if not callable(function):
         raise TypeError(f"Expected a function, and then its arguments, but got {function!r:.80}.")
     jitted = function if isinstance(function, JitFunction) else jit(function)

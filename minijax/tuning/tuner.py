@@ -131,6 +131,8 @@ def tune(
         raise ValueError(f"tune: trials must be a positive integer, not {trials!r}.")
     if method not in METHODS:
         raise ValueError(f"tune: method must be one of {list(METHODS)}, not {method!r}.")
+    if not isinstance(seed, numbers.Integral):
+        raise ValueError(f"tune: seed must be an integer, not {seed!r}.")
     if time_budget is not None and not (isinstance(time_budget, numbers.Real) and time_budget >= 0):
         raise ValueError(f"tune: time_budget must be seconds or None, not {time_budget!r}.")
     deadline = time.monotonic() + (math.inf if time_budget is None else time_budget)
@@ -139,7 +141,10 @@ def tune(
     if subject.device is not CPU:
         raise ValueError(f"tune works on the CPU, but {name} would run on {subject.device}.")
     if subject.compiled.make_graph().has_effects:
-        raise ValueError(f"tune would run {name} many times, but it prints, checks or calls back.")
+        raise ValueError(
+            f"tune would run {name} many times, but it prints, checks, calls back or waits for "
+            "other processes."
+        )
     pipeline, timings, _ = time_kernels(subject)
     program, hot = pipeline.program, _hot_kernels(timings, trials)
     capturing = CapturingDriver(program, [group[0] for group, _ in hot])

@@ -83,7 +83,9 @@ def test_what_needs_python_is_refused(tmp_path, function, operation):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["", "2x", "a b", "../f", "double", "memcpy", None])
+@pytest.mark.parametrize(
+    "name", ["", "2x", "a b", "../f", "double", "memcpy", None, "free", "exp", "class", "int32_t"]
+)
 def test_a_bad_name_is_refused(tmp_path, name):
     with pytest.raises(ValueError, match="name of a C function"):
         aot.export_c(jnp.sin, tmp_path, name, 1.0)

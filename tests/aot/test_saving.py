@@ -122,3 +122,17 @@ def test_what_needs_python_is_refused(tmp_path):
     with pytest.raises(TypeError, match="cannot take or return this Partial"):
         aot.save(lambda f: f(), tmp_path / "f", minijax.tree_util.Partial(jnp.sin, X))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_is_not_overwritten(tmp_path):
+    with pytest.raises(IsADirectoryError, match="it is a folder"):
+        aot.save(jnp.sin, tmp_path, X)
+
+
+def test_explain_and_profile_read_arguments_as_a_loaded_function_does(tmp_path):
+    with minijax.enable_x64():
+        aot.save(jnp.multiply, tmp_path / "f", np.ones(5), 2.0)
+    loaded = aot.load(tmp_path / "f")
+    assert [x.bytes for x in minijax.profile(loaded, np.ones(5), 2.0).kernels] == [8 * 11]
+    with pytest.raises(TypeError, match=r"takes \(f64\[5\], f64\[\]\), not \(f64\[9\]"):
+        minijax.explain(loaded, np.ones(9), 2.0)

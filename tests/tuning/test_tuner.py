@@ -183,7 +183,12 @@ def test_a_log_of_version_1_opens_whole(log):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"trials": 0}, "trials"), ({"method": "luck"}, "genetic"), ({"time_budget": -1}, "seconds")],
+    [
+        ({"trials": 0}, "trials"),
+        ({"method": "luck"}, "genetic"),
+        ({"time_budget": -1}, "seconds"),
+        ({"seed": None}, "seed"),
+    ],
 )
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
