@@ -31,6 +31,7 @@ API_MODULES = (
     "dlpack",
     "dtypes",
     "errors",
+    "example_libraries",
     "experimental",
     "extend",
     "flatten_util",

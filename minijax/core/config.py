@@ -81,6 +81,7 @@ INERT_OPTIONS: dict[str, Any] = {
     "enable_checks": False,
     "enable_compilation_cache": True,
     "explain_cache_misses": False,
+    "logging_level": None,
     "persistent_cache_min_compile_time_secs": 1.0,
     "persistent_cache_min_entry_size_bytes": 0,
 }

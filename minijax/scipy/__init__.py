@@ -3,7 +3,10 @@
 import importlib
 from types import ModuleType
 
-__all__ = ["fft", "integrate", "linalg", "ndimage", "signal", "sparse", "special", "stats"]
+__all__ = [
+    *("cluster", "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal"),
+    *("sparse", "spatial", "special", "stats"),
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -4,6 +4,8 @@ import pickle
 
 import numpy as np
 import pytest
+from minijax.experimental.mesh_utils import create_device_mesh
+from minijax.experimental.shard_map import shard_map
 from minijax.sharding import Mesh, NamedSharding, SingleDeviceSharding
 
 import minijax
@@ -64,3 +66,11 @@ def test_a_custom_rule_may_use_the_axis_after_shard_map_has_returned():
     identity.defvjp(lambda x: (x, None), lambda _, ct: (3 * lax.pmean(ct, "data"),))
     f = minijax.shard_map(lambda x: identity(x).sum(), mesh=MESH, in_specs=P(), out_specs=P())
     np.testing.assert_array_equal(minijax.grad(f)(X), np.full_like(X, 3))
+
+
+def test_the_experimental_names_of_older_programs():
+    mesh = Mesh(create_device_mesh((1, 1)), ("data", "model"))
+    summed = shard_map(lambda x: lax.psum(-x, "data"), mesh, P("data"), P(), check_rep=False)
+    np.testing.assert_array_equal(summed(X), -X)
+    with pytest.raises(ValueError, match="do not fill"):
+        create_device_mesh((2,))

@@ -25,8 +25,6 @@ from minijax.numpy.signals import sliding_products
 from minijax.primitives.elementwise import convert
 from minijax.primitives.movement import slice_axis
 
-__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "detrend", "fftconvolve"]
-
 _PAD_MODES = {"wrap": "wrap", "symm": "symmetric"}
 
 

@@ -1,0 +1,5 @@
+"""Clustering."""
+
+from minijax.scipy.cluster import vq
+
+__all__ = ["vq"]
