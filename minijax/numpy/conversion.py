@@ -9,6 +9,7 @@ A new array is on the default device unless `device` commits it to another. No a
 
 from __future__ import annotations
 
+import collections
 import math
 import warnings
 from typing import Any
@@ -50,7 +51,7 @@ def _unwrapped(value: Any) -> Any:
         return value.__jax_array__()
     if is_foreign_gpu_array(value):
         return from_gpu_array(value, copy=True)
-    if isinstance(value, range) or hasattr(value, "__array__"):
+    if isinstance(value, range | collections.deque) or hasattr(value, "__array__"):
         return np.asarray(value)
     if value is None:
         raise ValueError("array: None is not a valid value. Use jnp.nan for a missing number.")

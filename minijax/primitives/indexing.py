@@ -231,6 +231,18 @@ def _scatter_shape(
     return x
 
 
+def _combine_repeatedly(
+    ufunc: np.ufunc, dense: np.ndarray, view: np.ndarray, index: Any, updates: np.ndarray
+) -> None:
+    """`ufunc.at(view, index, updates)` by flat positions, for which NumPy is many times faster."""
+    steps = [stride // dense.itemsize for stride in view.strides]
+    window = np.ix_(*map(np.arange, view.shape[len(index) :]))
+    corners = sum(start * step for start, step in zip(index, steps))
+    offsets = sum(at * step for at, step in zip(window, steps[len(index) :]))
+    positions = np.broadcast_to(np.add.outer(corners, offsets), updates.shape)
+    ufunc.at(dense.reshape(-1), positions.reshape(-1), updates.reshape(-1))
+
+
 def _scatter_numpy(
     x: np.ndarray, updates: np.ndarray, *starts: np.ndarray, axes: Axes, combiner: str, **_: Any
 ) -> np.ndarray:
@@ -250,7 +262,7 @@ def _scatter_numpy(
     elif inside.size == 1:
         view[index] = operation.numpy(view[index], updates)
     else:
-        operation.numpy.at(view, index, updates)
+        _combine_repeatedly(operation.numpy, result, view, index, updates)
     return result
 
 

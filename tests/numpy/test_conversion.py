@@ -1,4 +1,5 @@
 import array
+import collections
 import io
 
 import numpy as np
@@ -104,3 +105,8 @@ def test_the_dlpack_module_shares_memory_unless_told_to_copy():
     assert not np.shares_memory(minijax.dlpack.from_dlpack(source, copy=True), source)
     asked = [jnp.bool, jnp.float16, jnp.complex64, jnp.bfloat16, minijax.random.key(0).dtype]
     assert [*map(minijax.dlpack.is_supported_dtype, asked)] == [True, True, True, False, False]
+
+
+def test_a_deque_is_a_sequence():
+    recent = collections.deque([1.0, 2.0, 3.0], maxlen=2)
+    np.testing.assert_array_equal(jnp.array(recent), np.float32([2, 3]), strict=True)

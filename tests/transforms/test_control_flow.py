@@ -146,3 +146,8 @@ def test_reverse_mode_needs_memory_for_a_fixed_number_of_carries():
     compiled = jit(grad(lambda x, n: power(x, n).sum())).lower(x, 1).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 48 * x.nbytes
     assert_array_equal(compiled(x, 500), 500 * x)
+
+
+@pytest.mark.parametrize("length", [0.35 / 0.1, np.float32(3), jnp.ceil(2.5)])
+def test_a_scans_length_may_be_a_float(length):
+    assert_array_equal(lax.scan(lambda c, _: (c + 1, c), 0, None, length)[1], [0, 1, 2])

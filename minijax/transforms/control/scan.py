@@ -6,7 +6,6 @@ The operands are constants, the carry and `xs`; the results are the carry and `y
 from __future__ import annotations
 
 import numbers
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -250,7 +249,8 @@ scan_p: HigherOrderPrimitive = HigherOrderPrimitive(
 
 def trip_count(xs: Sequence[Array], length: Any, names: Callable[[], list[str]]) -> int:
     lengths = {x.shape[0] if x.ndim else None for x in xs}
-    lengths |= set() if length is None else {operator.index(length)}
+    # As in JAX, a length such as `duration / step` is rounded down.
+    lengths |= set() if length is None else {int(length)}
     if not lengths:
         raise ValueError(located("scan needs xs to scan over, or a length."))
     if len(lengths) > 1 or (count := lengths.pop()) is None or count < 0:
