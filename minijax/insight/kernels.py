@@ -20,6 +20,7 @@ from minijax.lowering.fusion.contents import (
 from minijax.lowering.fusion.elements import element_rule
 from minijax.lowering.fusion.index import extent_of
 from minijax.lowering.fusion.program import (
+    GroupedLoop,
     Kernel,
     LibraryCall,
     Loop,
@@ -35,6 +36,7 @@ from minijax.lowering.hlo.graph import Instruction
 from minijax.primitives.indexing import scatter_p
 
 LIBRARY_REASON = "a library call takes and gives whole arrays"
+WHOLE_LOOP = "it runs a whole loop"
 CUBLAS = "cuBLAS fuses nothing"
 PACKS = "it lays out an operand for cuBLAS"
 AFTER_CUBLAS = "it finishes a product, and cuBLAS fuses nothing"
@@ -46,11 +48,11 @@ class KernelInfo:
     """One launch. In a loop, `flops` and `bytes` are those of one step."""
 
     number: int
-    kind: str  # "fused", "product", "library call" or, for a whole loop in one GPU launch, "loop"
+    kind: str  # "fused", "product", "library call" or, for a whole loop in one launch, "loop"
     operations: tuple[str, ...]
     source_lines: tuple[str, ...]
     scopes: tuple[str, ...]  # from `named_scope`
-    schedule: Any  # see `minijax.tuning`; a text on the GPU; None for a library call
+    schedule: Any  # see `minijax.tuning`; a text on the GPU and for a loop; None for a library call
     flops: int
     bytes: int
     why_not_fused: str | None  # with the kernel before it; None for the first
@@ -87,6 +89,23 @@ def _cpu_facts(kernel: Kernel, pipeline: Pipeline) -> dict[str, Any]:
         "bytes": kernel_bytes(kernel),
         "why_not_fused": kernel.why_apart,
         "text": kernel_text(kernel),
+    }
+
+
+def _group_nests(loop: GroupedLoop) -> list[Nest]:
+    steps = all_steps([step for step in loop.program.steps if isinstance(step, Loop)])
+    return [nest for step in steps if isinstance(step, Kernel) for nest in step.nests]
+
+
+def _group_facts(loop: GroupedLoop) -> dict[str, Any]:
+    homes = {buffer.home for buffer in (*loop.reads(), *loop.program.outputs)}
+    return {
+        "kind": "loop",
+        "schedule": f"{loop.count} group{'s' * (loop.count > 1)} of {loop.size} examples",
+        "flops": loop.count * sum(map(nest_flops, _group_nests(loop))),
+        "bytes": sum(buffer.aval.nbytes for buffer in homes),
+        "why_not_fused": WHOLE_LOOP,
+        "text": kernel_text(loop),
     }
 
 
@@ -208,6 +227,8 @@ def describe_kernels(pipeline: Pipeline) -> list[Described]:
         found = [
             (x, _operations(x.instructions, x.nests, stored), _cpu_facts(x, pipeline))
             if isinstance(x, Kernel)
+            else (x, fused_into(x.instructions, stored), _group_facts(x))
+            if isinstance(x, GroupedLoop)
             else (x, [x.instruction], _library_facts(x))
             for x in kernels_of(program)
         ]

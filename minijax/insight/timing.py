@@ -17,7 +17,7 @@ from minijax.backends.pipeline import Pipeline
 from minijax.core.abstract import ShapedArray
 from minijax.core.dtypes import INT32, INT64
 from minijax.lowering.fusion.expressions import Buffer
-from minijax.lowering.fusion.program import Kernel, LibraryCall, Step
+from minijax.lowering.fusion.program import GroupedLoop, Kernel, LibraryCall, Step
 
 NANOSECONDS, CALLS = range(2)
 
@@ -47,6 +47,10 @@ class _TimedDriver(Driver):
     def _kernel(self, kernel: Kernel, in_loop: bool) -> int:
         with self._timed(kernel):
             return super()._kernel(kernel, in_loop)
+
+    def _grouped_loop(self, loop: GroupedLoop) -> int:
+        with self._timed(loop):
+            return super()._grouped_loop(loop)
 
     def _library_call(self, call: LibraryCall) -> None:
         with self._timed(call):

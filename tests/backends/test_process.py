@@ -85,6 +85,29 @@ def test_ctrl_c_stops_an_endless_loop_and_leaves_minijax_working(size):
     assert finish(process) == "1048576"
 
 
+@on_linux
+@pytest.mark.parametrize("endless", ["0", "-1", ":"])
+def test_ctrl_c_stops_a_loop_that_any_thread_runs(endless):
+    process = start(f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        @minijax.jit
+        def spin(x):
+            minijax.debug.print("started")
+            return minijax.vmap(lambda x: lax.while_loop(lambda x: x < 2, jnp.cos, x))(x)
+        x = jnp.full(2**22, 3.0)
+        assert "loop" in [kernel.kind for kernel in minijax.explain(spin, x).kernels]
+        try:
+            spin(x.at[{endless}].set(0))
+        except KeyboardInterrupt:
+            print(int(spin(x).max()))
+    """)
+    assert process.stdout.readline() == "started\n"
+    threading.Event().wait(0.2)
+    process.send_signal(signal.SIGINT)
+    assert finish(process).split() == ["started", "3"]
+
+
 def test_results_have_the_same_bits_at_any_thread_count():
     code = """
         import hashlib

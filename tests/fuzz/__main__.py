@@ -12,7 +12,7 @@ import tempfile
 import time
 
 from tests.fuzz.checking import check, for_each_program, report
-from tests.fuzz.schedules import random_schedules
+from tests.fuzz.schedules import random_groups, random_schedules
 
 
 def main():
@@ -51,7 +51,9 @@ def main():
             print_counts()
 
     generator = random.Random(options.seed)
-    with random_schedules(generator) if options.schedules else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        for at_random in (random_schedules, random_groups) if options.schedules else ():
+            stack.enter_context(at_random(generator))
         for_each_program(options.count, options.seed, visit)
     running.unlink()
     print_counts()

@@ -65,8 +65,8 @@ def _bounds_checks():
         size = x.lanes * (8 if x.dtype is POINTER else x.dtype.itemsize)
         store(b, _checked(b, pointer, size), x)
 
-    def note_scratch(task, module, kernel, scratch):
-        start_task(task, module, kernel, scratch)
+    def note_scratch(task, module, buffers, scratch):
+        start_task(task, module, buffers, scratch)
         task.b.scratch = {
             buffer: (task.addresses[buffer], size) for buffer, size in scratch.items()
         }

@@ -1,9 +1,11 @@
-"""A random legal schedule for every kernel that is compiled."""
+"""A random legal schedule for every kernel that is compiled, and random groups for every loop."""
 
 import contextlib
 from unittest import mock
 
+from minijax.backends.cpu import groups
 from minijax.backends.cpu.schedules import ProductSchedule
+from minijax.backends.cpu.tiling import pieces
 from minijax.backends.cpu.tuning_log import TuningLog
 from minijax.lowering.fusion.program import Product
 from minijax.tuning.search import at_random
@@ -41,4 +43,23 @@ def random_schedules(generator):
         return schedule
 
     with mock.patch.object(TuningLog, "find", find):
+        yield drawn
+
+
+@contextlib.contextmanager
+def random_groups(generator):
+    """Every loop that can run in groups does, whether or not that pays. Gives the groups' sizes."""
+    drawn = []
+
+    def runs(layout, is_masked):
+        count = layout.division.count
+        drawn.append(generator.randint(1, min(count, 40)))
+        return pieces([0, count], drawn[-1])
+
+    with (
+        mock.patch.multiple(groups, FEWEST_EXAMPLES=2, PARALLEL_WORK=0, LARGEST_PRODUCT=2**20),
+        mock.patch.multiple(
+            groups._Layout, runs=runs, _shares_vectors=lambda _: generator.random() < 0.5
+        ),
+    ):
         yield drawn

@@ -48,7 +48,7 @@ def test_time_goes_to_the_kernel_that_took_it():
 
 def test_calls_in_loops_and_branches():
     def program(x):
-        return lax.fori_loop(0, 7, lambda i, x: lax.cond(i > 4, jnp.sin, jnp.cos, x), x)
+        return lax.fori_loop(0, 7, lambda i, x: lax.cond(i > 4, jnp.sin, jnp.cos, x)[::-1, ::-1], x)
 
     kernels = {kernel.operations: kernel for kernel in profile(program, X).kernels}
     assert [kernels[name,].calls for name in ("lt", "sin", "cos")] == [8, 2, 5]

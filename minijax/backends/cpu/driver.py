@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from minijax.backends.cpu.entry import Status, array_data
+from minijax.backends.cpu.group_tasks import WORK_BETWEEN_POLLS, define_poll, group_task
 from minijax.backends.cpu.kernels import (
     Task,
     emit_whole,
@@ -34,6 +35,7 @@ from minijax.lowering.fusion.expressions import Buffer
 from minijax.lowering.fusion.program import (
     Branch,
     Copy,
+    GroupedLoop,
     Kernel,
     LibraryCall,
     Loop,
@@ -50,7 +52,6 @@ PROGRAM, LIBRARY, CONSTANTS = range(3)
 LARGEST_STACK_ARENA = 2**15  # bytes
 LONGEST_DRIVER = 6000  # lines; after that, kernels are functions of their own
 CHUNKS_PER_THREAD, CHUNK_WORK = 16, 40_000  # at most, and at least in cycles
-WORK_BETWEEN_POLLS = 2**26  # cycles
 LIBRARY_CALL_WORK = 2**16
 
 
@@ -72,7 +73,9 @@ class Driver:
         self.names: dict[str, str] = {}  # of tasks, by their code, so equal ones are built once
         arrays = dict.fromkeys([*program.inputs, *program.outputs])
         self.positions = {buffer: position for position, buffer in enumerate(arrays)}
-        self.module.to_registers = any(isinstance(step, Loop) for step in all_steps(program.steps))
+        self.module.to_registers = any(
+            isinstance(step, Loop | GroupedLoop) for step in all_steps(program.steps)
+        )
         self.scratch_bytes = 0
 
         # The arena's size, and so its place, is known only when all tasks are built.
@@ -141,6 +144,8 @@ class Driver:
         for step in steps:
             if isinstance(step, Kernel):
                 work += self._kernel(step, in_loop)
+            elif isinstance(step, GroupedLoop):
+                work += self._grouped_loop(step)
             elif isinstance(step, Copy):
                 b.copy(
                     self.address(step.target), self.address(step.source), step.source.aval.nbytes
@@ -166,30 +171,42 @@ class Driver:
     def _kernel(self, kernel: Kernel, in_loop: bool) -> int:
         b, make, given = self.b, self.program.make, self.schedules.get(kernel)
         if isinstance(kernel, Product):
-            return self._run(kernel, product_task(self.module, make, kernel, given))
+            return self._run_kernel(kernel, product_task(self.module, make, kernel, given))
         fits = len(b.lines) <= LONGEST_DRIVER and (in_loop or len(self.program.steps) == 1)
         if given or needs_blocks(kernel) or not fits:
-            return self._run(kernel, kernel_task(self.module, make, kernel, given))
-        addresses = {
-            x.home: self.address(x) for x in dict.fromkeys([*kernel.reads(), *kernel.writes()])
-        }
+            return self._run_kernel(kernel, kernel_task(self.module, make, kernel, given))
+        addresses = {x.home: self.address(x) for x in dict.fromkeys(kernel.touched())}
         scope = VectorScope(b, lambda buffer: addresses[buffer.home])
         self.schedules[kernel] = emit_whole(make, scope, kernel)
         return kernel_work(kernel)
 
-    def _run(self, kernel: Kernel, task: Task) -> int:
-        b, code, self.schedules[kernel] = self.b, task.function.body(), task.schedule
+    def _run_kernel(self, kernel: Kernel, task: Task) -> int:
+        self.schedules[kernel] = task.schedule
+        return self._run(task, self.b.constant(0, POINTER))
+
+    def _grouped_loop(self, loop: GroupedLoop) -> int:
+        b = self.b
+        if self.is_hosted:
+            define_poll(self.module)
+        b.store(self.address(loop.stop), b.constant(0, INT64))
+        work = self._run(group_task(self.module, loop, self.is_hosted), b.symbol("poll"))
+        with b.when(b.load(self.address(loop.stop), INT64).differs(0), rarely=True):
+            b.finish(b.constant(Status.INTERRUPTED, INT64))
+        return work
+
+    def _run(self, task: Task, while_waiting: Value) -> int:
+        b, code = self.b, task.function.body()
         if code not in self.names:
             self.names[code] = f"kernel{len(self.names)}"
             task.function.define(self.names[code])
         function = b.symbol(self.names[code])
-        is_parallel = task.blocks > 1 and task.schedule.parallel and self.is_hosted
-        threads = thread_count() if is_parallel else 1
+        is_parallel = task.schedule is None or task.schedule.parallel
+        threads = thread_count() if is_parallel and task.blocks > 1 and self.is_hosted else 1
         self.scratch_bytes = max(self.scratch_bytes, threads * task.scratch_bytes)
         self._pass(self._in_arena(self.program.arena_bytes), task.buffers)
         if threads > 1:
             share = min(-(-task.blocks // threads), CHUNKS_PER_THREAD, 1 + task.work // CHUNK_WORK)
-            b.call("parallel_for", [function, self.arguments, task.blocks, share])
+            b.call("parallel_for", [function, self.arguments, task.blocks, share, while_waiting])
         elif task.blocks > 1:
             with b.loop(task.blocks) as block:
                 b.call(function, [self.arguments, block.index, 0])
@@ -262,4 +279,4 @@ class Driver:
 
 
 def _buffer_count(step: Step) -> int:
-    return 0 if step.blocks() else len(step.reads()) + len(step.writes())
+    return 0 if step.blocks() else len(step.touched())

@@ -8,7 +8,7 @@ that what one nest writes is still in the cache when the next reads it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from minijax.backends.cpu.loops import emit_nest
@@ -40,16 +40,18 @@ class Task(NamedTuple):
     blocks: int
     scratch_bytes: int  # for each worker
     work: int
-    schedule: Schedule
+    schedule: Schedule | None
 
 
 class TaskBuilder:
     """The start of every task: its arguments, and the scratch memory of its worker."""
 
-    def __init__(self, module: Module, kernel: Kernel, scratch: dict[Buffer, int]) -> None:
+    def __init__(
+        self, module: Module, buffers: Iterable[Buffer], scratch: dict[Buffer, int]
+    ) -> None:
         self.b = b = module.function([POINTER, INT64, INT64])
         arguments, self.block, worker = b.arguments
-        self.buffers = list(dict.fromkeys(x.home for x in (*kernel.reads(), *kernel.writes())))
+        self.buffers = list(dict.fromkeys(x.home for x in buffers))
         slots = [
             b.load(b.element(arguments, POINTER, n), POINTER) for n in range(len(self.buffers) + 1)
         ]
@@ -60,7 +62,7 @@ class TaskBuilder:
             self.addresses[buffer], free = free, b.element(free, UINT8, aligned(size))
         self.scope = VectorScope(b, lambda buffer: self.addresses[buffer.home])
 
-    def finish(self, blocks: int, work: int, schedule: Schedule) -> Task:
+    def finish(self, blocks: int, work: int, schedule: Schedule | None) -> Task:
         self.b.finish()
         return Task(self.b, self.buffers, blocks, self.scratch_bytes, work, schedule)
 
@@ -115,14 +117,14 @@ def kernel_task(
 ) -> Task:
     work = kernel_work(kernel)
     if not (schedule or needs_blocks(kernel)):
-        task = TaskBuilder(module, kernel, {})
+        task = TaskBuilder(module, kernel.touched(), {})
         return task.finish(1, work, emit_whole(make, task.scope, kernel))
 
     rows = kernel.nests[0].variables[: kernel.depth]
     tiling = _row_blocks(kernel, schedule.split if schedule else None)
     row_sizes = {buffer: buffer.aval.size // _row_count(kernel) for buffer in kernel.local}
     scratch = {b: tiling.block_size * size * b.aval.dtype.itemsize for b, size in row_sizes.items()}
-    task = TaskBuilder(module, kernel, scratch)
+    task = TaskBuilder(module, kernel.touched(), scratch)
     b, starts = task.b, {buffer: task.addresses[buffer] for buffer in kernel.local}
     given = (schedule.nests if schedule else ()) or [None] * len(kernel.nests)
     plans: dict[int, list[Plan]] = {}

@@ -16,11 +16,11 @@ from minijax.backends.cpu.tiling import borders, pieces
 from minijax.backends.cpu.vectorizing import LONGEST_SHUFFLED_STRIDE, Plan, plan_nest
 from minijax.backends.llvm.scope import combine, identity
 from minijax.backends.llvm.values import Value
-from minijax.lowering.fusion.expressions import Expressions, Substitution
+from minijax.lowering.fusion.expressions import LOAD, Expressions, Substitution
 from minijax.lowering.fusion.index import Variable, index_of
 from minijax.lowering.fusion.nests import substituted, unroll
 from minijax.lowering.fusion.program import Mode, Nest, Store
-from minijax.primitives.elementwise import add, mul
+from minijax.primitives.elementwise import add, mul, select_p
 
 Totals = list[Value] | None  # one for each store that keeps a total; None outside reduced loops
 
@@ -28,6 +28,12 @@ Totals = list[Value] | None  # one for each store that keeps a total; None outsi
 def _is_sum_of_products(store: Store) -> bool:
     is_sum = store.mode is Mode.REDUCE and store.combiner is add
     return is_sum and store.value.operation is mul and store.value.dtype.kind == "f"
+
+
+def _keeps_some(store: Store) -> bool:
+    """LLVM would make `x[i] = select(p, y, x[i])` a masked store, which is slow on AMD."""
+    choices = store.value.operands[1:] if store.value.operation is select_p else ()
+    return any(x.operation is LOAD and x.detail.home is store.buffer.home for x in choices)
 
 
 class _Loops:
@@ -120,6 +126,8 @@ class _Loops:
                         store.buffer, store.offset, b.convert(updated[-1], store.value.dtype)
                     )
                 continue
+            if value.lanes > 1 and value.dtype.itemsize >= 4 and _keeps_some(store):
+                value = b.opaque(value)
             with b.when(scope.known[store.guard]) if store.guard else contextlib.nullcontext():
                 guarded = scope.inside() if store.guard else scope
                 if store.mode is Mode.UPDATE and store.combiner:

@@ -106,7 +106,7 @@ def _build(variant: Variant, module: Module) -> None:
     with b.when(rest.differs(0)), b.loop(depth) as step:
         is_real = b.vector(range(width), INT32) < b.convert(rest, INT32)
         place = b.element(right, dtype, step.index * right_row + (columns - rest))
-        b.store(place, b.select(is_real, b.load(place, dtype, width), 0))
+        b.store(place, b.opaque(b.select(is_real, b.load(place, dtype, width), 0)))
 
     with b.loop((rows + band - 1) / band) as bands, b.loop(columns, step=width) as panels:
         top = bands.index * band

@@ -1,5 +1,5 @@
-"""A program as the CPU runs it: an operand that a product would read badly, again and again, is
-first laid out well by a kernel of its own.
+"""A program as the CPU runs it. A loop over independent examples runs in `groups`. An operand that
+a product would read badly, again and again, is first laid out well by a kernel of its own:
 
     x.T @ y   =>   t = x.T;  t @ y           if y has many columns, each of which needs all of x
 """
@@ -8,15 +8,25 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from minijax.backends.cpu.blocking import least_cost, oriented, summing_order
+from minijax.backends.cpu.groups import grouped
 from minijax.core.abstract import ShapedArray
 from minijax.lowering.fusion.buffers import assign_addresses
 from minijax.lowering.fusion.expressions import LOAD, Buffer, Expressions
 from minijax.lowering.fusion.index import Variable, extent_of, flat_index, index_of
 from minijax.lowering.fusion.nests import substituted
-from minijax.lowering.fusion.program import Kernel, Nest, Product, Program, Step, Store, all_steps
+from minijax.lowering.fusion.program import (
+    Kernel,
+    Loop,
+    Nest,
+    Product,
+    Program,
+    Step,
+    Store,
+    all_steps,
+)
 
 SMALLEST_PRODUCT = 2**25  # multiplications; a smaller one cannot repay another kernel
 CYCLES_PER_ELEMENT = 2.0
@@ -56,7 +66,7 @@ def _relayouts(make: Expressions, product: Product) -> Iterator[tuple[Nest, Prod
                 yield _in_reading_order(make, Nest(loops, (store,))), changed
 
 
-def _better(make: Expressions, product: Product) -> list[Step]:
+def _with_relayout(make: Expressions, product: Product) -> list[Step]:
     if product.nests[0].size * extent_of(product.summed) < SMALLEST_PRODUCT:
         return []
     best: list[Step] = []
@@ -67,17 +77,19 @@ def _better(make: Expressions, product: Product) -> list[Step]:
     return best
 
 
+def _planned(make: Expressions, steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        better = grouped(make, step) if isinstance(step, Loop) else None
+        better = _with_relayout(make, step) if isinstance(step, Product) else better
+        for block in () if better else step.blocks():
+            block[:] = _planned(make, block)
+        yield from better or [step]
+
+
 def plan(program: Program) -> Program:
-    products = (step for step in all_steps(program.steps) if isinstance(step, Product))
-    better: dict[Step, list[Step]] = {x: _better(program.make, x) for x in products}
-    if not any(better.values()):
+    before = list(all_steps(program.steps))
+    steps = list(_planned(program.make, program.steps))
+    if before == list(all_steps(steps)):
         return program
-
-    def replace(steps: list[Step]) -> None:
-        steps[:] = [new for step in steps for new in better.get(step) or [step]]
-        for block in (block for step in steps for block in step.blocks()):
-            replace(block)
-
-    replace(program.steps)
-    offsets, small, size = assign_addresses(program.steps, {*program.inputs, *program.outputs})
-    return dataclasses.replace(program, offsets=offsets, small=small, arena_bytes=size)
+    offsets, small, size = assign_addresses(steps, {*program.inputs, *program.outputs})
+    return dataclasses.replace(program, steps=steps, offsets=offsets, small=small, arena_bytes=size)

@@ -112,7 +112,7 @@ class _ProductTask:
             MOST_STRAY_COLUMNS * height,
         )
         self.blocks = [Buffer(ShapedArray((size,), dtype)) for size in sizes]
-        self.task = TaskBuilder(module, product, {x: x.aval.nbytes for x in self.blocks})
+        self.task = TaskBuilder(module, product.touched(), {x: x.aval.nbytes for x in self.blocks})
 
     def _enter(self) -> Iterator[tuple[VectorScope, Values, Loops, Loops]]:
         """Like `VectorScope.blocks`, for the task's block of the result, in rows and columns."""

@@ -1,10 +1,11 @@
 """The thread pool, in generated code.
 
-`parallel_for(task, arguments, count, share)` calls `task(arguments, block, worker)` over
+`parallel_for(task, arguments, count, share, poll)` calls `task(arguments, block, worker)` over
 `range(count)`, in chunks. Each thread starts with its own run of them, so that from one kernel to
 the next it finds the same rows in its cache, and then takes what others have left. The caller is
-one of the threads, so it finishes alone if no worker comes. Workers spin for a moment between jobs,
-then sleep on a lock and use no processor time.
+one of the threads, so it finishes alone if no worker comes. If it has to wait long for them, it
+calls `poll(arguments)`, unless that is null. Workers spin for a moment between jobs, then sleep on
+a lock and use no processor time.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ THREADS, THREAD_WORDS = 24, 8
 UNCLAIMED, ASLEEP, LOCK, NUMBER, POOL = range(5)  # within a thread's words
 # A waiting thread offers its processor after each few spins, and sleeps after some 300 µs.
 SPINS, ROUNDS = 64, 160
+ROUNDS_BETWEEN_POLLS = 8192
 
 
 def _word(b: Builder, base: Value, position: int) -> Value:
@@ -94,8 +96,8 @@ def _build_worker(module: Module) -> None:
 
 
 def _build_parallel_for(module: Module, threads: int) -> None:
-    b = module.function([POINTER, POINTER, INT64, INT64])
-    task, arguments, count, share = b.arguments
+    b = module.function([POINTER, POINTER, INT64, INT64, POINTER])
+    task, arguments, count, share, poll = b.arguments
     module.external("pool")
     pool = b.symbol("pool")
     with b.when(b.atomic("xchg", _word(b, pool, BUSY), 1).equals(1)):  # another thread has the pool
@@ -113,7 +115,10 @@ def _build_parallel_for(module: Module, threads: int) -> None:
     b.call("work", [pool, 0])
     with b.forever() as leave_if:
         finished = _word(b, pool, FINISHED)
-        _spin(b, lambda: leave_if(b.atomic_load(finished).equals(share * threads)))
+        with b.loop(ROUNDS_BETWEEN_POLLS):
+            _spin(b, lambda: leave_if(b.atomic_load(finished).equals(share * threads)))
+        with b.when(poll.differs(0)):
+            b.call(poll, [arguments])
     b.atomic("xchg", _word(b, pool, BUSY), 0)
     b.finish()
     b.define("parallel_for")

@@ -24,18 +24,11 @@ from minijax.lowering.fusion.expressions import (
     in_order,
 )
 from minijax.lowering.fusion.index import Index, Variable, extent_of, flat_index
-from minijax.lowering.fusion.program import Mode, Nest, Product, Store
-from minijax.primitives.elementwise import add, convert_p, mul
+from minijax.lowering.fusion.nests import as_nests
+from minijax.lowering.fusion.program import Nest, Product, Store
+from minijax.primitives.elementwise import convert_p
 
 Loops = tuple[Variable, ...]
-
-
-def as_nests(make: Expressions, product: Product) -> list[Nest]:
-    """The product as a plain reduction, and its epilogue."""
-    (epilogue,), total = product.nests, product.total
-    term = make.apply(mul, [product.left, product.right], total.dtype)
-    store = Store(total.detail, total.index, term, Mode.REDUCE, add)
-    return [Nest(epilogue.variables + product.summed, (store,), product.summed), epilogue]
 
 
 def _layout(dtype: DType, offset: Index, groups: Sequence[Loops]) -> Layout | None:

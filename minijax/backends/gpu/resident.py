@@ -15,8 +15,6 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from minijax.backends.gpu.builder import WARP, WIDEST_ACCESS
-from minijax.backends.gpu.division import Division, Nests, divisions
-from minijax.backends.gpu.products import as_nests
 from minijax.backends.gpu.schedule import (
     ENOUGH_THREADS,
     own_capacity,
@@ -26,6 +24,7 @@ from minijax.backends.gpu.schedule import (
 )
 from minijax.backends.gpu.steps import BLOCK, Launch, Stage
 from minijax.core.abstract import ShapedArray
+from minijax.lowering.fusion.division import Division, Nests, divisions, loop_nests
 from minijax.lowering.fusion.expressions import Buffer, Expressions
 from minijax.lowering.fusion.index import Index, Variable, flat_index, index_of
 from minijax.lowering.fusion.nests import relocated, substituted
@@ -35,13 +34,9 @@ from minijax.lowering.fusion.program import (
     Kernel,
     LibraryCall,
     Loop,
-    Mode,
     Nest,
-    Product,
     Step,
     Store,
-    Swap,
-    all_steps,
 )
 
 LARGEST_SHARE = 2**14  # elements of a nest for one team; a launch takes about as long
@@ -49,20 +44,6 @@ LARGEST_SERIAL = 16  # elements of a nest for which one thread beats a team
 MOST_REPEATED = 2**19  # elements of shared work, over all teams, that cost less than a launch
 MOST_NESTS = 400
 MOST_PARAMETERS = 512  # they have 4 KiB
-
-
-def _copy(make: Expressions, source: Buffer, target: Buffer) -> Nest:
-    loops = tuple(Variable(f"c{n}", size) for n, size in enumerate(target.aval.shape) if size > 1)
-    offset = flat_index(loops)
-    return Nest(loops, (Store(target, offset, make.load(source, offset)),))
-
-
-def _nests(make: Expressions, step: Step) -> list[Nest]:
-    if isinstance(step, Copy | Swap):
-        return [_copy(make, step.source, step.target)]
-    if isinstance(step, Product):
-        return as_nests(make, step)
-    return step.nests if isinstance(step, Kernel) else []
 
 
 class _Resident:
@@ -97,8 +78,8 @@ class _Resident:
         if loop := self.division.loops.get(nest):
             inner = without_loops(nest, [loop])
             nest = substituted(self.make, inner, {loop: index_of(self.example)}, inner.variables)
-            if nest.stores[0].keeps_total and not nest.reduced:  # a vote of one
-                nest = nest.with_stores([nest.stores[0]._replace(mode=Mode.WRITE)])
+            if not nest.reduced:  # a vote of one
+                nest = nest.with_stores([store.without_total() for store in nest.stores])
         return stages(self.make, relocated(self.make, nest, self._place), self.team, [self.example])
 
     def _block(self, steps: Sequence[Step]) -> list[Step]:
@@ -145,7 +126,7 @@ class _Resident:
 
 def resident_loop(make: Expressions, loop: Loop) -> list[Step] | None:
     """The steps that run the whole loop in one launch, or None if the host must drive it."""
-    nests = {step: _nests(make, step) for step in all_steps([loop])}
+    nests = loop_nests(make, loop)
     every = [nest for each in nests.values() for nest in each]
     has_calls = any(isinstance(step, LibraryCall) for step in nests)
     if has_calls or len(every) > MOST_NESTS:

@@ -227,6 +227,11 @@ class Builder:
         x, y, z = self.alike(x, y, z)
         return self.intrinsic("fmuladd", x, y, z) if x.dtype.kind == "f" else x * y + z
 
+    def opaque(self, x: Value) -> Value:
+        """`x`, of 32 or 64 bits, such that LLVM cannot see how it was computed."""
+        as_float = self.bitcast(x, FLOAT32 if x.dtype.itemsize == 4 else dtypes.FLOAT64)
+        return self.bitcast(self.intrinsic("arithmetic.fence", as_float), x.dtype)
+
     def minimum(self, x: Value, y: Any) -> Value:
         """`y` if either is NaN, which is one instruction."""
         return self.select(x < y, x, y)

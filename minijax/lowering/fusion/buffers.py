@@ -94,7 +94,7 @@ def settle(
     first: dict[Buffer, float] = {}
     last: dict[Buffer, float] = defaultdict(lambda: -1)
     for time, step in enumerate(steps):
-        for buffer in (*step.reads(), *step.writes()):
+        for buffer in step.touched():
             first.setdefault(buffer, time)
             last[buffer] = time
     last.update(dict.fromkeys(results, math.inf))
@@ -168,7 +168,7 @@ def assign_addresses(
     def visit(block: Sequence[Step], in_loop: bool) -> None:
         for step in block:
             is_loop = isinstance(step, Loop)
-            touched = [*step.reads(), *step.writes()]
+            touched = step.touched()
             if isinstance(step, Loop):
                 touched += [step.flag, *(swap.source for swap in step.swaps())]
             homes = [b.home for b in touched if b.home not in external and b.home.value is None]

@@ -8,13 +8,21 @@ from minijax.core.trace import Primitive
 from minijax.lowering.fusion.elements import element_rule
 from minijax.lowering.fusion.expressions import Buffer
 from minijax.lowering.fusion.index import Index, Variable, extent_of
-from minijax.lowering.fusion.program import Kernel, LibraryCall, Nest, Product, Program, kernels_of
+from minijax.lowering.fusion.program import (
+    Computing,
+    Kernel,
+    LibraryCall,
+    Nest,
+    Product,
+    Program,
+    kernels_of,
+)
 from minijax.lowering.hlo.graph import Instruction, multiply_add
 from minijax.primitives.elementwise import bitcast_p, convert_p, select_p
 
 
-def stored_by(step: Kernel | LibraryCall) -> Sequence[Instruction]:
-    return step.instructions if isinstance(step, Kernel) else [step.instruction]
+def stored_by(step: Computing) -> Sequence[Instruction]:
+    return [step.instruction] if isinstance(step, LibraryCall) else step.instructions
 
 
 def fused_into(roots: Sequence[Instruction], stored: Collection[Instruction]) -> list[Instruction]:
@@ -36,7 +44,9 @@ def operations_by_kernel(program: Program) -> list[list[Instruction]]:
     steps = kernels_of(program)
     stored = {instruction for step in steps for instruction in stored_by(step)}
     return [
-        fused_into(step.instructions, stored) if isinstance(step, Kernel) else [step.instruction]
+        [step.instruction]
+        if isinstance(step, LibraryCall)
+        else fused_into(step.instructions, stored)
         for step in steps
     ]
 

@@ -111,7 +111,7 @@ class Grouping:
         self.kernels[kernel] = self.clock = self.clock + 1
 
     def add_kernel(self, kernel: Kernel) -> None:
-        self.needed.update(self._producers(kernel.reads() + kernel.writes()))
+        self.needed.update(self._producers(kernel.touched()))
         self._move_to_end(kernel)
         for buffer in kernel.writes():
             self.writers[buffer].append(kernel)
@@ -224,7 +224,7 @@ class Grouping:
         self.fence()
         users: dict[Buffer, set[Step]] = defaultdict(set)
         for step in self.fenced:
-            for buffer in (*step.reads(), *step.writes()):
+            for buffer in step.touched():
                 users[buffer].add(step)
         for kernel in self.fenced:
             if isinstance(kernel, Kernel):

@@ -20,7 +20,8 @@ from minijax.lowering.fusion.index import (
     index_of,
 )
 from minijax.lowering.fusion.placement import EXPENSIVE
-from minijax.lowering.fusion.program import Mode, Nest
+from minijax.lowering.fusion.program import Mode, Nest, Product, Store
+from minijax.primitives.elementwise import add, mul
 
 MATHS_COST = 16  # a maths routine, in simple operations
 
@@ -33,6 +34,14 @@ def operation_cost(nest: Nest) -> int:
 def indices_of(nest: Nest) -> Iterator[Index]:
     yield from (store.offset for store in nest.stores)
     yield from (each.index for each in nest.expressions if each.index is not None)
+
+
+def as_nests(make: Expressions, product: Product) -> list[Nest]:
+    """The product as a plain reduction, and its epilogue."""
+    (epilogue,), total = product.nests, product.total
+    term = make.apply(mul, [product.left, product.right], total.dtype)
+    store = Store(total.detail, total.index, term, Mode.REDUCE, add)
+    return [Nest(epilogue.variables + product.summed, (store,), product.summed), epilogue]
 
 
 def substituted(

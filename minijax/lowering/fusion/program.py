@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from minijax.core import dtypes
+from minijax.core.abstract import ShapedArray
 from minijax.core.trace import Primitive
 from minijax.lowering.fusion.expressions import (
     LOAD,
@@ -47,6 +48,10 @@ class Store(NamedTuple):
     @property
     def keeps_total(self) -> bool:
         return self.mode in (Mode.REDUCE, Mode.RUNNING)
+
+    def without_total(self) -> Store:
+        """For a nest that has no reduced variable left."""
+        return self._replace(mode=Mode.WRITE, combiner=None) if self.keeps_total else self
 
     def roots(self) -> list[Expression]:
         return [self.value, *loaded_values(self.offset), *([self.guard] if self.guard else [])]
@@ -99,6 +104,9 @@ class Step:
 
     def writes(self) -> Sequence[Buffer]:
         raise NotImplementedError
+
+    def touched(self) -> list[Buffer]:
+        return [*self.reads(), *self.writes()]
 
     def blocks(self) -> Sequence[list[Step]]:
         return ()
@@ -243,9 +251,30 @@ class Program:
     make: Expressions
 
 
-def kernels_of(program: Program) -> list[Kernel | LibraryCall]:
+@dataclasses.dataclass(eq=False)
+class GroupedLoop(Step):
+    """A loop as `count` independent runs of a program, whose first input is the run's number."""
+
+    program: Program
+    count: int
+    size: int  # examples in each run
+    work: int  # of all runs, in cycles
+    instructions: list[Instruction]
+    stop: Buffer = dataclasses.field(default_factory=lambda: Buffer(ShapedArray((), dtypes.INT64)))
+
+    def reads(self) -> list[Buffer]:
+        return self.program.inputs[1:]
+
+    def writes(self) -> list[Buffer]:
+        return [self.stop, *self.program.outputs]
+
+
+Computing = Kernel | GroupedLoop | LibraryCall
+
+
+def kernels_of(program: Program) -> list[Computing]:
     """The steps that compute something, in the order by which a user numbers them."""
-    return [step for step in all_steps(program.steps) if isinstance(step, Kernel | LibraryCall)]
+    return [step for step in all_steps(program.steps) if isinstance(step, Computing)]
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:

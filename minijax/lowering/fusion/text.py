@@ -23,6 +23,7 @@ from minijax.lowering.fusion.index import extent_of
 from minijax.lowering.fusion.program import (
     Branch,
     Copy,
+    GroupedLoop,
     Kernel,
     LibraryCall,
     Loop,
@@ -100,6 +101,9 @@ class _Printer:
             titles: list[str] = []
             if isinstance(step, Kernel):
                 yield from self.kernel(step)
+            elif isinstance(step, GroupedLoop):
+                yield f"kernel: {step.count} groups of {step.size} examples"
+                yield from ("  " + line for line in self.steps(step.program.steps))
             elif isinstance(step, Copy):
                 yield f"copy {self.name(step.source)} to {self.name(step.target)}"
             elif isinstance(step, LibraryCall):
@@ -118,8 +122,8 @@ class _Printer:
                 yield from ("  " + line for line in self.steps(block))
 
 
-def kernel_text(kernel: Kernel) -> str:
-    return "\n".join(_Printer().kernel(kernel))
+def kernel_text(kernel: Kernel | GroupedLoop) -> str:
+    return "\n".join(_Printer().steps([kernel]))
 
 
 def program_text(program: Program) -> str:

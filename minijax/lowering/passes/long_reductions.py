@@ -16,7 +16,6 @@ from minijax.primitives.reductions import REDUCTIONS
 # A reduction over the last axis runs in many lanes at once, so each lane's sum stays short.
 LONGEST_ROW = 8192
 LONGEST_COLUMN = 256
-MOST_FLAGS = 2**20
 # Down the columns of a large array, the processor can fetch only so many rows ahead.
 MOST_STREAMS, LARGE_ARRAY, WIDE_ROW = 32, 2**16, 128
 
@@ -34,8 +33,7 @@ def split_long_reduction(builder: GraphBuilder, instruction: Instruction) -> Ins
     axes = [axis for axis in instruction.params["axes"] if shape[axis] > 1]
     if not axes:
         return builder.reshape(x, instruction.shape)
-    is_flags = x.opcode is parameter_p and x.aval.kind == "b" and x.aval.size <= MOST_FLAGS
-    if builder.is_nested and is_flags:
+    if builder.is_nested and x.opcode is parameter_p and x.aval.kind == "b":
         return None  # the condition of a masked loop, which must stay easy to recognise
     width = math.prod(shape[axes[-1] + 1 :])
     longest = LONGEST_ROW if width == 1 and shape[axes[-1]] >= 8 else LONGEST_COLUMN

@@ -10,15 +10,41 @@ import collections
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 
-from minijax.lowering.fusion.expressions import Buffer
-from minijax.lowering.fusion.index import Index, Variable, index_of
-from minijax.lowering.fusion.program import Loop, Nest, Step
+from minijax.lowering.fusion.expressions import Buffer, Expressions
+from minijax.lowering.fusion.index import Index, Variable, flat_index, index_of
+from minijax.lowering.fusion.nests import as_nests
+from minijax.lowering.fusion.program import (
+    Copy,
+    Kernel,
+    Loop,
+    Nest,
+    Product,
+    Step,
+    Store,
+    Swap,
+    all_steps,
+)
 
 Nests = dict[Step, list[Nest]]  # for each step of a loop, the loop itself included
 MOST_GUESSES = 3
 
 
-def _accesses(nest: Nest) -> list[tuple[Buffer, Index]]:
+def _nests(make: Expressions, step: Step) -> list[Nest]:
+    if isinstance(step, Copy | Swap):
+        sizes = enumerate(step.target.aval.shape)
+        loops = tuple(Variable(f"c{axis}", size) for axis, size in sizes if size > 1)
+        offset = flat_index(loops)
+        return [Nest(loops, (Store(step.target, offset, make.load(step.source, offset)),))]
+    if isinstance(step, Product):
+        return as_nests(make, step)
+    return step.nests if isinstance(step, Kernel) else []
+
+
+def loop_nests(make: Expressions, loop: Loop) -> Nests:
+    return {step: _nests(make, step) for step in all_steps([loop])}
+
+
+def accesses(nest: Nest) -> list[tuple[Buffer, Index]]:
     loads = [(load.detail.home, load.index) for load in nest.loads]
     return loads + [(store.buffer.home, store.offset) for store in nest.stores]
 
@@ -35,7 +61,7 @@ class Division:
 def _strides(nest: Nest, loop: Variable, buffers: set[Buffer]) -> dict[Buffer, int] | None:
     """The stride in each of these buffers, if each step of the loop stays in a part of its own."""
     found: dict[Buffer, int] = {}
-    for buffer, offset in _accesses(nest):
+    for buffer, offset in accesses(nest):
         if buffer in buffers:
             stride = found.setdefault(buffer, offset.terms.get(loop, 0))
             if stride <= 0 or offset // stride % loop.extent != index_of(loop):
@@ -58,7 +84,7 @@ def _divide(nests: Sequence[Nest], votes: Collection[Nest], count: int) -> Divis
     }
     division = Division(count, {}, {})
     for nest in nests:
-        if all(buffer not in divided for buffer, _ in _accesses(nest)):
+        if all(buffer not in divided for buffer, _ in accesses(nest)):
             continue
         for loop in candidates(nest):
             found = _strides(nest, loop, divided)
@@ -69,6 +95,17 @@ def _divide(nests: Sequence[Nest], votes: Collection[Nest], count: int) -> Divis
         else:
             return None
     return division if division.loops else None
+
+
+def with_inputs(division: Division, nests: Sequence[Nest]) -> Division:
+    """With the strides of those buffers too that are only read, and each part by one example."""
+    found: dict[Buffer, set[int]] = collections.defaultdict(set)
+    for nest in nests:
+        for buffer in dict.fromkeys(x for x, _ in accesses(nest) if x not in division.strides):
+            strides = nest in division.loops and _strides(nest, division.loops[nest], {buffer})
+            found[buffer].add(strides[buffer] if strides else 0)
+    inputs = {x: min(each) for x, each in found.items() if len(each) == 1 and 0 not in each}
+    return dataclasses.replace(division, strides=division.strides | inputs)
 
 
 def divisions(nests: Nests) -> Iterator[Division]:
