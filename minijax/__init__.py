@@ -15,11 +15,13 @@ from minijax.api.options import (
     debug_nans,
     default_device,
     default_matmul_precision,
+    default_prng_impl,
     enable_checks,
     enable_x64,
     log_compiles,
     numpy_dtype_promotion,
     numpy_rank_promotion,
+    threefry_partitionable,
 )
 from minijax.api.placement import (
     block_until_ready,
@@ -31,6 +33,7 @@ from minijax.api.placement import (
     local_device_count,
     local_devices,
     process_index,
+    process_indices,
 )
 from minijax.api.pmap import pmap
 from minijax.api.shard_map import shard_map
@@ -93,6 +96,7 @@ if TYPE_CHECKING:  # at run time these come on first use
     from minijax.tuning import tune
 
 __version_info__ = tuple(int(part) for part in __version__.split(".") if part.isdigit())
+host_count, host_id = process_count, process_index
 jacobian = jacrev
 remat = checkpoint
 
@@ -127,6 +131,7 @@ __all__ = [
     "default_backend",
     "default_device",
     "default_matmul_precision",
+    "default_prng_impl",
     "device_count",
     "device_get",
     "device_put",
@@ -150,6 +155,8 @@ __all__ = [
     "grad",
     "hessian",
     "hlo",
+    "host_count",
+    "host_id",
     "image",
     "jacfwd",
     "jacobian",
@@ -175,6 +182,7 @@ __all__ = [
     "pmap",
     "process_count",
     "process_index",
+    "process_indices",
     "profile",
     "pure_callback",
     "random",
@@ -184,6 +192,7 @@ __all__ = [
     "sharding",
     "stages",
     "test_util",
+    "threefry_partitionable",
     "tree",
     "tree_util",
     "tune",

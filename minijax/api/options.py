@@ -55,6 +55,8 @@ check_tracer_leaks = _Option(
     "check_tracer_leaks", "Changes nothing: a leaked tracer is reported where it is used."
 )
 checking_leaks = check_tracer_leaks
+default_prng_impl = _Option("default_prng_impl", "Only 'threefry2x32' exists.")
+threefry_partitionable = _Option("threefry_partitionable", "Can only be True.")
 
 Policy = Callable[..., bool]
 

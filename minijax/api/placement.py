@@ -48,6 +48,11 @@ def process_index(backend: str | None = None) -> int:
     return local_devices(backend=backend)[0].process_index
 
 
+def process_indices(backend: str | None = None) -> list[int]:
+    """The numbers of all processes."""
+    return [device.process_index for device in devices(backend)]
+
+
 def block_until_ready(x: Any) -> Any:
     """Wait for every array in a pytree, and return the pytree."""
     for device in {leaf.device for leaf in flatten(x)[0] if isinstance(leaf, ConcreteArray)}:

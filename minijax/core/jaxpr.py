@@ -122,6 +122,7 @@ class ClosedJaxpr:
         self.jaxpr = jaxpr
         self.consts = self.literals = list(consts)
         self.eqns, self.in_avals, self.out_avals = jaxpr.eqns, jaxpr.in_avals, jaxpr.out_avals
+        self.constvars, self.invars, self.outvars = jaxpr.constvars, jaxpr.invars, jaxpr.outvars
 
     def __repr__(self) -> str:
         return repr(self.jaxpr)

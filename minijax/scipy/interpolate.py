@@ -62,20 +62,23 @@ class RegularGridInterpolator:
     def __call__(self, xi: Any, method: str | None = None) -> Array:
         """The values at `xi`: points along its last axis, or a tuple with an array per axis."""
         method, rank = _checked(method or self.method), len(self.grid)
-        if isinstance(xi, tuple):
-            xi = xi[0] if len(xi) == 1 else jnp.stack(jnp.broadcast_arrays(*xi), -1)
-        points = jnp.asarray(xi)
-        if points.ndim == 1 and points.size % rank == 0:
-            points = points.reshape(-1, rank)
+        if isinstance(xi, tuple) and len(xi) > 1:
+            points = jnp.stack(jnp.broadcast_arrays(*xi), -1)
+        else:
+            points = jnp.asarray(xi[0] if isinstance(xi, tuple) else xi)
+            if points.ndim == 1 and points.size % rank == 0:
+                points = points.reshape(-1, rank)
         if points.shape[-1:] != (rank,):
             raise ValueError(f"RegularGridInterpolator: {points.aval} has no {rank}-D points.")
         axes = list(zip(self.grid, jnp.unstack(points, axis=-1)))
-        trailing = tuple(range(rank - self.values.ndim, 0))
+        batch, trailing = points.shape[:-1], tuple(range(rank - self.values.ndim, 0))
         terms = []
         for corner in itertools.product(*(_neighbours(*axis, method) for axis in axes)):
             indices, weights = zip(*corner)
             weight = functools.reduce(operator.mul, weights)
-            terms.append(jnp.expand_dims(weight, trailing) * self.values[indices])
+            terms.append(
+                jnp.expand_dims(jnp.broadcast_to(weight, batch), trailing) * self.values[indices]
+            )
         total = functools.reduce(operator.add, terms)
         if self.fill_value is None:
             return total

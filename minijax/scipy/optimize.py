@@ -12,7 +12,8 @@ from minijax.core.array import Array
 from minijax.core.tree import tree_map
 from minijax.numpy.products import precise_product
 from minijax.numpy.promotion import promote_dtypes
-from minijax.transforms.autodiff import value_and_grad
+from minijax.transforms.autodiff import grad, value_and_grad
+from minijax.transforms.jacobians import jacfwd
 
 __all__ = ["OptimizeResults", "minimize"]
 
@@ -128,7 +129,8 @@ def minimize(
     """A local minimum of the scalar `fun(x, *args)`, from the real vector `x0`.
 
     It stops once the gradient's `norm` is below `gtol`, for which `tol` is another name. The other
-    `options` are `maxiter` and `line_search_maxiter`.
+    `options` are `maxiter` and `line_search_maxiter`. The derivatives of the result's `x` and `fun`
+    are those of the exact minimum, by the implicit function theorem.
     """
     if method.lower() != "bfgs":
         raise ValueError(f"minimize: the method must be 'BFGS', got {method!r}.")
@@ -140,4 +142,16 @@ def minimize(
     settings = ({} if tol is None else {"gtol": tol}) | dict(options or {})
     if unknown := settings.keys() - {"maxiter", "norm", "gtol", "line_search_maxiter"}:
         raise TypeError(f"minimize: BFGS does not have the options {sorted(unknown)}.")
-    return _bfgs(lambda x: fun(x, *args), x, **settings)
+
+    def function(x: Array) -> Array:
+        return fun(x, *args)
+
+    def solve(_: Any, start: Array) -> tuple[Array, OptimizeResults]:
+        result = _bfgs(function, start, **settings)
+        return result.x, result
+
+    def solve_linear(hessian_times: Callable[[Array], Array], y: Array) -> Array:
+        return jnp.linalg.solve(jacfwd(hessian_times)(y), y)
+
+    x, result = lax.custom_root(grad(function), x, solve, solve_linear, has_aux=True)
+    return result._replace(x=x, fun=jnp.asarray(function(x)))

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from minijax.example_libraries import optimizers
 from minijax.extend import Primitive
 from minijax.test_util import check_grads
 
@@ -102,3 +103,24 @@ def test_cond_takes_an_operand_for_each_branch(flag, expected):
     assert (
         minijax.lax.cond(flag, 1.0, lambda x: x + 1, (2.0, 3.0), lambda x: x[0] * x[1]) == expected
     )
+
+
+def test_example_optimizers_make_no_nan_of_a_zero_gradient():
+    init, update, get_params = optimizers.adagrad(0.1)
+    step = minijax.checked(lambda x: update(0, optimizers.clip_grads(0 * x, 1.0), init(x)))
+    np.testing.assert_array_equal(get_params(step(jnp.ones(2))), [1, 1])
+
+
+def test_processes_under_their_older_names():
+    assert (minijax.host_id(), minijax.host_count(), minijax.process_indices()) == (0, 1, [0])
+
+
+def test_an_option_with_one_value_refuses_the_others():
+    with minijax.threefry_partitionable(True), minijax.default_prng_impl("threefry2x32"):
+        assert minijax.threefry_partitionable.value
+    with pytest.raises(NotImplementedError, match="threefry2x32"), minijax.default_prng_impl("rbg"):
+        pass
+
+
+def test_jit_gives_a_wrapped_function():
+    assert isinstance(minijax.jit(jnp.sin), minijax.stages.Wrapped)

@@ -88,3 +88,9 @@ def test_named_scope_labels_equations():
         return jnp.cos(x)
 
     assert [each.source.scope for each in jax.make_jaxpr(f)(X).eqns] == [("outer", "inner"), ()]
+
+
+def test_a_closed_jaxpr_shows_its_variables():
+    closed = jax.make_jaxpr(lambda x: (x * X).sum())(X)
+    listed = (closed.constvars, closed.invars, closed.outvars)
+    assert [[each.aval.shape for each in part] for part in listed] == [[(3,)], [(3,)], [()]]

@@ -143,7 +143,7 @@ def _total_weight(decay: float, step: Any, like: Array) -> Array:
 
 
 def _over_root(gradient: Array, squares: Array) -> Array:
-    return gradient * jnp.where(squares > 0, 1 / jnp.sqrt(squares), 0)
+    return jnp.where(squares > 0, gradient / jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)
 
 
 @optimizer
@@ -316,4 +316,5 @@ def l2_norm(tree: Any) -> Array:
 def clip_grads(grad_tree: Any, max_norm: Any) -> Any:
     """The gradients, scaled down if their `l2_norm` is above `max_norm`."""
     norm = l2_norm(grad_tree)
-    return tree_map(lambda g: jnp.where(norm < max_norm, g, g * (max_norm / norm)), grad_tree)
+    factor = jnp.where(norm < max_norm, 1, max_norm / jnp.where(norm < max_norm, 1, norm))
+    return tree_map(lambda gradient: gradient * factor, grad_tree)
