@@ -90,7 +90,9 @@ def _weights(
     else:
         weights = _KERNELS[method](abs(offsets) / (jnp.maximum(step, 1) if antialias else 1))
     total = weights.sum(0)
-    covered = (abs(total) > 1000 * np.finfo(np.float32).eps) & (places >= 0) & (places <= old)
+    covered = (
+        (abs(total) > 1000 * float(np.finfo(np.float32).eps)) & (places >= 0) & (places <= old)
+    )
     return weights * jnp.where(covered, 1 / jnp.where(covered, total, 1), 0)[None, :]
 
 

@@ -251,6 +251,11 @@ def promote_types(a: DTypeLike, b: DTypeLike) -> DType:
     return _join(frozenset(types), state.settings.numpy_dtype_promotion == "strict")[0]
 
 
+def holding(*held: DType) -> DType:
+    """`promote_types` for the library's own working precision, which no strictness forbids."""
+    return _join(frozenset((dtype, False) for dtype in held), False)[0]
+
+
 def type_of(value: Any) -> tuple[DType, bool]:
     """The dtype and weakness of an array, a number or a dtype."""
     if aval := getattr(value, "aval", None):

@@ -12,7 +12,7 @@ from typing import Any
 
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike, as_array
-from minijax.core.config import override, state
+from minijax.core.config import state
 from minijax.core.dtypes import DTypeLike
 from minijax.lax.shapes import integers
 from minijax.primitives import contraction
@@ -78,11 +78,10 @@ def in_preferred_type(
     """`product(x, y)`, computed in a dtype that holds both operands and the preferred result."""
     if preferred is None and x.dtype == y.dtype:
         return product(x, y)
-    wanted = [] if preferred is None else [(dtypes.canonicalize(preferred), False)]
-    with override(numpy_dtype_promotion="standard"):
-        working, _ = dtypes.join((x.dtype, False), (y.dtype, False), *wanted)
+    wanted = [] if preferred is None else [dtypes.canonicalize(preferred)]
+    working = dtypes.canonicalize(dtypes.holding(x.dtype, y.dtype, *wanted))
     result = product(convert(x, working), convert(y, working))
-    return convert(result, *wanted[0]) if wanted else result
+    return convert(result, wanted[0], False) if wanted else result
 
 
 def dot_general(

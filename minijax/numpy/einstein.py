@@ -38,7 +38,7 @@ def factors(name: str, arrays: Sequence[Any], preferred: DTypeLike) -> tuple[lis
     if preferred is None:
         return promoted, None
     preferred = dtypes.requested(preferred, name)
-    wide = dtypes.canonicalize(dtypes.promote_types(promoted[0].dtype, preferred))
+    wide = dtypes.canonicalize(dtypes.holding(promoted[0].dtype, preferred))
     return [convert(x, wide) for x in promoted], preferred
 
 

@@ -176,7 +176,7 @@ def _frequencies(name: str, cycles: np.ndarray, n: int, d: ArrayLike, dtype: DTy
     spacing = operand(name, d)
     if spacing.ndim:
         raise ValueError(f"{name}: the spacing d must be a scalar, not {spacing.aval}.")
-    wide = dtypes.promote_types(dtypes.to_inexact(dtype), dtypes.FLOAT32)
+    wide = dtypes.holding(dtypes.to_inexact(dtype), dtypes.FLOAT32)
     wide = dtypes.canonicalize(wide)
     return convert(div(from_numpy(cycles.astype(wide)), mul(convert(spacing, wide), n)), dtype)
 

@@ -54,7 +54,7 @@ def _reduced_last(x: Array, axes: Sequence[int]) -> Array:
 
 
 def _at(ordered: Array, position: Array, count: Array) -> Array:
-    index = clip(position.astype(dtypes.INT32), 0, maximum(count - 1, 0))
+    index = clip(position.astype(dtypes.INT32), 0, maximum(count - 1, 0).astype(dtypes.INT32))
     index = broadcast_to(index, (*ordered.shape[:-2], *index.shape[-2:]))
     return take_along_axis(ordered, index.mT, -1, mode="clip").mT
 

@@ -34,7 +34,7 @@ def _events_within(key: Array, fits: Callable[[Array], Array], wait: Any, like: 
     def step(carry: Any) -> Any:
         key, count, total = carry
         key, waited = wait(key)
-        return key, count + fits(total), total + waited
+        return key, jnp.where(fits(total), count + 1, count), total + waited
 
     start = (key, jnp.full_like(like, -1), jnp.zeros_like(like))
     return lax.while_loop(lambda carry: fits(carry[2]).any(), step, start)[1]
@@ -164,7 +164,7 @@ def binomial(
 ) -> Array:
     """Successes, as floats, in `n` trials of probability `p`; NaN for impossible parameters."""
     dtype = result_dtype("binomial", dtype)
-    real = dtypes.promote_types(operand("binomial", p).dtype, dtypes.FLOAT32)
+    real = dtypes.holding(operand("binomial", p).dtype, dtypes.FLOAT32)
     shape, (n, p) = parameters("binomial", shape, real, n, p)
     return _binomial(single_key("binomial", key), n, p, shape).astype(dtype)
 

@@ -23,7 +23,7 @@ SEQUENCES = ["".join(s) for s in itertools.product("xyz", repeat=3) if s[0] != s
 
 @pytest.fixture(autouse=True)
 def wide_types():
-    with minijax.enable_x64():
+    with minijax.enable_x64(), minijax.numpy_rank_promotion("raise"):
         yield
 
 
@@ -84,6 +84,14 @@ def test_welch_and_csd(options):
     assert_same(signal.csd(x, y, **options), scipy.signal.csd(x, y, **options))
 
 
+def test_spectra_mix_no_dtypes():
+    x = normal(32)
+    with minijax.numpy_dtype_promotion("strict"):
+        assert_same(signal.istft(signal.stft(x, nperseg=8)[2])[1], x)
+        options = {"nperseg": 8, "average": "median"}
+        assert_same(signal.welch(x, **options), scipy.signal.welch(x, **options))
+
+
 def test_segments_must_advance():
     with pytest.raises(ValueError, match="noverlap < nperseg"):
         signal.welch(normal(20), nperseg=8, noverlap=8)
@@ -95,7 +103,7 @@ def test_interpolation_on_a_grid(method, fill_value):
     arguments = ((np.array([-1, 0, 1.5]), np.arange(4) - 2), normal(3, 4, 2), method, False)
     ours = RegularGridInterpolator(*arguments, fill_value)
     theirs = scipy.interpolate.RegularGridInterpolator(*arguments, fill_value)
-    for points in (normal(5, 6, 2), normal(2), (normal(7, 1), normal(3))):
+    for points in (normal(5, 6, 2), normal(2), (normal(7, 1), normal(3)), (0.5, 0.25)):
         assert_same(minijax.jit(lambda f, x: f(x))(ours, points), theirs(points))
 
 
@@ -172,3 +180,12 @@ def test_minimize_says_why_it_stopped():
     assert minimize(jnp.sum, jnp.zeros(2), method="BFGS").status == 3
     with pytest.raises(TypeError, match="disp"):
         minimize(jnp.sum, jnp.zeros(2), method="BFGS", options={"disp": True})
+
+
+def test_a_minimum_is_differentiable_in_the_arguments():
+    def solve(a):
+        result = minimize(lambda x: (jnp.exp(x) - a * x).sum(), jnp.zeros(1), method="BFGS")
+        return result.x[0], result.fun  # log(a) and a - a log(a)
+
+    for jacobian in (minijax.jacfwd, minijax.jacrev):
+        np.testing.assert_allclose(jacobian(solve)(3.0), (1 / 3, -np.log(3)), rtol=1e-4)

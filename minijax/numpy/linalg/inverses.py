@@ -89,7 +89,8 @@ def _reciprocals(values: Array, kept: Array) -> Array:
 @functools.partial(custom_jvp, nondiff_argnums=(2,))
 def _pinv(a: Array, rtol: Array, hermitian: bool) -> Array:
     u, s, vh = svd(a, full_matrices=False, hermitian=hermitian)
-    scales = convert(_reciprocals(s, ~(s <= rtol[..., None] * s[..., :1])), a.dtype)
+    cutoff = rtol.reshape((1,) * (s.ndim - 1 - rtol.ndim) + rtol.shape + (1,)) * s[..., :1]
+    scales = convert(_reciprocals(s, ~(s <= cutoff)), a.dtype)
     return precise_product(adjoint(vh) * per_column(scales, adjoint(vh)), adjoint(u))
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minijax import lax
 from minijax import numpy as jnp
 from minijax.core import dtypes
 from minijax.core.array import Array, ArrayLike
@@ -40,7 +41,10 @@ class _Segments(NamedTuple):
         if detrend:
             pieces = detrend(pieces) if callable(detrend) else filters.detrend(pieces, type=detrend)
         transform = jnp.fft.rfft if one_sided else jnp.fft.fft
-        return transform(pieces * jnp.broadcast_to(self.window, pieces.shape), self.padded_size)
+        return transform(self.windowed(pieces), self.padded_size)
+
+    def windowed(self, pieces: Array) -> Array:
+        return pieces * jnp.broadcast_to(self.window.astype(pieces.dtype), pieces.shape)
 
     def frequencies(self, rate: Any, one_sided: bool) -> Array:
         listed = jnp.fft.rfftfreq if one_sided else jnp.fft.fftfreq
@@ -99,7 +103,8 @@ def stft(
         x = _extended(x, size // 2, size // 2, **_BOUNDARIES[boundary])
     if padded:
         x = _extended(x, 0, (size - x.shape[-1]) % segments.step % size)
-    spectra = segments.spectra(x, detrend, one_sided) / jnp.abs(segments.window.sum())
+    spectra = segments.spectra(x, detrend, one_sided)
+    spectra /= jnp.abs(segments.window.sum()).astype(spectra.dtype)
     starts = segments.step * jnp.arange(spectra.shape[-2], dtype=segments.window.dtype)
     times = (starts + (0 if boundary else size / 2)) / fs
     return segments.frequencies(fs, one_sided), times, jnp.moveaxis(spectra, -1, axis)
@@ -127,16 +132,18 @@ def istft(
         nfft = size if input_onesided and size == natural + 1 else natural
     segments = _segments("istft", spectra, window, size, noverlap, nfft, np.inf)
     inverse = jnp.fft.irfft if input_onesided else jnp.fft.ifft
-    pieces = inverse(spectra, nfft)[..., :size] * segments.window.sum()
+    pieces = inverse(spectra * segments.window.sum().astype(spectra.dtype), nfft)[..., :size]
     count = pieces.shape[-2]
     positions, length = segments.positions(count), size + (count - 1) * segments.step
 
     def overlaid(parts: Array) -> Array:
-        weighted = parts * jnp.broadcast_to(segments.window, parts.shape)
-        return jnp.zeros((*parts.shape[:-2], length), parts.dtype).at[..., positions].add(weighted)
+        silence = jnp.zeros((*parts.shape[:-2], length), parts.dtype)
+        return silence.at[..., positions].add(segments.windowed(parts))
 
     total, weight = overlaid(pieces), overlaid(jnp.broadcast_to(segments.window, positions.shape))
-    x = total / jnp.broadcast_to(jnp.where(weight > 1e-10, weight, 1), total.shape)
+    x = total / jnp.broadcast_to(
+        jnp.where(weight > 1e-10, weight, 1).astype(total.dtype), total.shape
+    )
     if boundary:
         x = x[..., size // 2 : length - size // 2]
     times = jnp.arange(x.shape[-1], dtype=segments.window.dtype) / fs
@@ -147,7 +154,7 @@ def _median(values: Array) -> Array:
     """Over the segments, without the bias that it has for the squares of Gaussian noise."""
     even = 2 * np.arange(1, (values.shape[-2] - 1) // 2 + 1)
     bias = 1 + float(np.sum(1 / (even + 1) - 1 / even))
-    return (jnp.median(values.real, -2) + 1j * jnp.median(values.imag, -2)) / bias
+    return lax.complex(jnp.median(values.real, -2), jnp.median(values.imag, -2)) / bias
 
 
 def csd(
@@ -180,7 +187,7 @@ def csd(
     ]
     weights = segments.window
     scale = fs * (weights**2).sum() if scaling == "density" else weights.sum() ** 2
-    products = jnp.conj(spectra[0]) * spectra[-1] / scale
+    products = jnp.conj(spectra[0]) * spectra[-1] / scale.astype(spectra[0].dtype)
     power = products.mean(-2) if average == "mean" else _median(products)
     if one_sided:  # all but zero and the Nyquist frequency stand for their negatives too
         power = power.at[..., 1 : (segments.padded_size + 1) // 2].multiply(2)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minijax.core import dtypes
-from minijax.core.array import Array
+from minijax.core.array import Array, as_array
 from minijax.core.tree import flatten, tree_map
 from minijax.numpy.arithmetic import maximum
 from minijax.numpy.creation import arange, eye, zeros, zeros_like
@@ -44,7 +44,11 @@ def _length(x: Any) -> Array:
 
 def _plus(x: Any, factor: Any, y: Any) -> Any:
     """`x + factor * y`, in the dtypes of `x`."""
-    return tree_map(lambda a, b: convert(a + factor * b, a.dtype), x, y)
+
+    def leaf(a: Array, b: Array) -> Array:
+        return a + convert(convert(as_array(factor), b.dtype) * b, a.dtype)
+
+    return tree_map(leaf, x, y)
 
 
 def _ratio(top: Any, bottom: Array) -> Array:

@@ -47,7 +47,7 @@ def _complex_loggamma(z: Array) -> Array:
     direct = (far - 0.5) * jnp.log(far) - far + math.log(2 * math.pi) / 2 + stirling_remainder(far)
     direct -= sum(jnp.log(right + k) for k in range(steps))
     # The branch of log(2 sin(pi z)) that is continuous in the upper half plane.
-    turn = 2j * math.pi * jnp.where(is_left, z - jnp.round(z.real), 0.5)
+    turn = 2j * math.pi * jnp.where(is_left, z - jnp.round(z.real).astype(z.dtype), 0.5)
     log_sine = jnp.log(-jnp.expm1(turn)) - 1j * math.pi * (z - 0.5)
     result = jnp.where(is_left, math.log(2 * math.pi) - log_sine - direct, direct)
     result = jnp.where(is_pole(z.real) & (z.imag == 0), complex(math.nan, math.nan), result)

@@ -54,7 +54,7 @@ def _bessel_jn(z: Array, v: int, n_iter: int) -> Array:
         ratio, total = carry  # J(k + 1) / J(k), and the even orders above k over J(k)
         divisor = 2 * k - z * ratio
         ratio = z / jnp.where(divisor == 0, 1e-20, divisor)
-        return (ratio, ratio * (total + (k % 2 == 0))), ratio
+        return (ratio, ratio * jnp.where(k % 2 == 0, total + 1, total)), ratio
 
     zero, orders = jnp.zeros_like(z), jnp.arange(1, max(n_iter, v) + 2, dtype=z.dtype)
     (_, total), ratios = lax.scan(step, (zero, zero), orders, reverse=True)

@@ -44,7 +44,13 @@ def _series(above: Sequence[Array], below: Array, x: Array, log_factor: Array) -
         is_large = abs(term) > 2.0**RESCALE_BITS
         scale = jnp.where(is_large, 2.0**-RESCALE_BITS, jnp.ones_like(x))
         bound *= lax.stop_gradient(growth) * scale
-        return k + 1, term * scale, (total + term) * scale, bound, shifts + is_large
+        return (
+            k + 1,
+            term * scale,
+            (total + term) * scale,
+            bound,
+            jnp.where(is_large, shifts + 1, shifts),
+        )
 
     one = jnp.ones_like(x)
     end = lax.while_loop(
