@@ -39,13 +39,15 @@ from minijax.lowering.hlo.text import as_text
 from minijax.lowering.passes import optimize
 from minijax.lowering.passes.butterflies import expand_fft
 from minijax.lowering.passes.long_scans import split_long_scan
+from minijax.lowering.passes.long_scatters import split_long_scatter
 from minijax.lowering.passes.reports import PassReport
 from minijax.primitives.fourier import fft_p
+from minijax.primitives.indexing import scatter_p
 from minijax.primitives.reductions import RUNNING
 
 Executable = cpu.Executable | gpu.Executable
 PLATFORM_RULES: dict[str, dict[Primitive, Rule]] = {
-    "cpu": {fft_p: expand_fft},
+    "cpu": {fft_p: expand_fft, scatter_p: split_long_scatter},
     "gpu": dict.fromkeys(RUNNING, split_long_scan),
 }
 _dump_numbers = itertools.count()

@@ -17,6 +17,7 @@ from minijax.primitives.movement import iota
 from minijax.primitives.sorting import sort_p, take_along
 
 LONGEST_COUNTED = 32
+MOST_PAIRS = 2**15  # of a longer axis; so many comparisons take as long as a library call
 
 
 def precedes(x: Array, y: Array) -> Array:
@@ -31,7 +32,7 @@ def _sort_by_counting(*operands: Array, axis: int, num_keys: int) -> Any:
     shape = operands[0].shape
     if not operands[0].size or shape[axis] == 1:
         return list(operands)
-    if shape[axis] > LONGEST_COUNTED:
+    if shape[axis] > LONGEST_COUNTED and operands[0].size * shape[axis] * num_keys > MOST_PAIRS:
         return NotImplemented
     # `axis` of a pair runs over the other elements, and the axis after it over the element itself.
     pairs = (*shape[: axis + 1], *shape[axis:])

@@ -79,7 +79,7 @@ def test_the_header_describes_each_array(tmp_path):
 )
 def test_what_needs_python_is_refused(tmp_path, function, operation):
     with pytest.raises(ValueError, match=rf"`{operation}\w*` at .*test_c_export.py:\d+"):
-        aot.export_c(function, tmp_path, "f", np.ones(100))
+        aot.export_c(function, tmp_path, "f", np.ones(200))
     assert not list(tmp_path.iterdir())
 
 

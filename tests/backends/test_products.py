@@ -154,3 +154,23 @@ def test_a_large_product_with_a_broadcast_scalar():
     x = whole(400, 400)
     result = minijax.jit(lambda a, x: jnp.full((400, 400), a) @ x)(2.0, x)
     np.testing.assert_array_equal(result, np.full((400, 400), 2.0) @ x)
+
+
+@pytest.mark.parametrize("padding", [(0, 0), (3, 5), (-1, 2), (9, -4)])
+@pytest.mark.parametrize(("size", "dilation"), [(1, 2), (2, 2), (3, 2), (4, 2), (2, 5), (6, 6)])
+def test_convolutions_of_a_dilated_input(size, dilation, padding):
+    x, w = whole(2, 3, 7, 6), whole(5, 3, size, size)
+    spread = np.zeros((2, 3, 6 * dilation + 1, 5 * dilation + 1), np.float32)
+    spread[..., ::dilation, ::dilation] = x
+    low, high = padding
+    spread = np.pad(spread, [(0, 0), (0, 0), (9, 9), (9, 9)])
+    rows, columns = (slice(9 - low, length - 9 + high) for length in spread.shape[2:])
+    windows = np.lib.stride_tricks.sliding_window_view(
+        spread[..., rows, columns], w.shape[2:], (2, 3)
+    )
+
+    def convolve(x, w):
+        return lax.conv_general_dilated(x, w, (1, 1), [padding] * 2, (dilation, dilation))
+
+    for function in (convolve, minijax.jit(convolve)):
+        np.testing.assert_array_equal(function(x, w), np.einsum("nchwij,ocij->nohw", windows, w))

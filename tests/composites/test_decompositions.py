@@ -198,4 +198,4 @@ def test_a_short_sort_counts_ranks(axis, num_keys):
 
 
 def test_a_long_sort_stays_a_library_call():
-    assert sort_p.decompose(from_numpy(np.ones(100)), axis=0, num_keys=1) is NotImplemented
+    assert sort_p.decompose(from_numpy(np.ones(200)), axis=0, num_keys=1) is NotImplemented

@@ -110,10 +110,10 @@ def test_library_calls_loops_and_scopes_are_marked():
             x = jnp.sort(x)
         return lax.while_loop(lambda x: x[0] < 9, jnp.exp, x)
 
-    call, *rest = explain(program, array(100)).kernels
+    call, *rest = explain(program, array(200)).kernels
     assert call.is_library_call and call.scopes == ("outer/inner",) and not call.in_loop
     assert all(kernel.in_loop and not kernel.is_library_call for kernel in rest)
-    assert rest[-1].operations == ("exp",) and rest[-1].flops == 100
+    assert rest[-1].operations == ("exp",) and rest[-1].flops == 200
 
 
 def test_options_of_a_jitted_function():

@@ -153,7 +153,7 @@ def test_five_thousand_nodes():
             x = jnp.sort(x) * 2
         return x
 
-    explanation = explain(program, minijax.ShapeDtypeStruct((40,), jnp.float32))
+    explanation = explain(program, minijax.ShapeDtypeStruct((200,), jnp.float32))
     assert str(explanation).startswith("program on the CPU: 5,000 operations")
     before, after = graphs(explanation)
     assert max(len(before), len(after)) <= 70

@@ -23,7 +23,9 @@ from minijax.lowering.passes.empty_arrays import remove_empty
 from minijax.lowering.passes.hoisting import hoist_invariants
 from minijax.lowering.passes.long_reductions import split_long_reduction
 from minijax.lowering.passes.long_scans import split_long_scan
+from minijax.lowering.passes.long_scatters import split_long_scatter
 from minijax.lowering.passes.movement import simplify_movement
+from minijax.lowering.passes.powers import expand_power
 from minijax.lowering.passes.small_products import expand_small_product
 from minijax.primitives.reductions import RUNNING
 
@@ -347,3 +349,44 @@ def test_a_long_scan_is_split_for_the_gpu():
 
     after = checked(split, lambda x: (x.cumsum(0), lax.cummin(x, 0, True)), whole(1001, 2))
     assert counts(after)["cumsum"] == counts(after)["cummin"] == 2
+
+
+@pytest.mark.parametrize("exponent", [-6, -2.5, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3, 5.5])
+def test_a_small_power_is_rounded_once_and_keeps_the_edges(exponent):
+    def power(x):
+        return lax.pow(x, float(exponent))
+
+    sizes = np.exp(np.random.default_rng(0).uniform(-100, 88, 2000))
+    x = np.concatenate([ODD, sizes, -sizes], dtype=np.float32)
+    graph = by_rule(expand_power)(graph_of(power, x))
+    assert "pow" not in counts(graph)
+    expected = np.float32([math_power(each, exponent) for each in x])
+    for result in (evaluate(graph, x)[0], minijax.jit(power)(x)):
+        np.testing.assert_array_equal(result, expected)
+        assert (np.signbit(result) == np.signbit(expected))[expected == 0].all()
+
+
+def math_power(x, y):
+    """C's `pow`. NumPy takes a root, with other edges, if the exponent is one number."""
+    with np.errstate(all="ignore"):
+        return np.float32(np.power(np.float64([x, x]), np.float64([y, 0]))[0])
+
+
+@pytest.mark.parametrize("exponent", [0.0, 0.3, 7.0, np.inf, np.nan])
+def test_other_powers_stay(exponent):
+    graph = by_rule(expand_power)(graph_of(lambda x: lax.pow(x, exponent), ODD))
+    assert counts(graph)["pow"] == 1
+
+
+@pytest.mark.parametrize(("count", "window"), [(40000, ()), (40001, ()), (9001, (5,))])
+def test_a_long_scatter_is_dealt_out(count, window):
+    def scatter(x, places, updates):
+        return x.at[places].add(updates)
+
+    x = -np.zeros((50, *window), np.float32)
+    arguments = x, np.int32(np.arange(count) * 7 % 60 + 3), whole(count, *window)
+    graph = checked(by_rule(split_long_scatter), scatter, *arguments)
+    assert any(each.shape == (8, *x.shape) for each in graph.instructions)
+    np.testing.assert_array_equal(
+        minijax.jit(scatter)(*arguments), scatter(*map(jnp.array, arguments))
+    )

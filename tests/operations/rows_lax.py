@@ -337,6 +337,7 @@ ROWS = [
         lambda x: (np.sort(x, 0), np.sort(x)),
         (normal(3, 40),),
     ),
+    Row("sort a long row", lax.sort, np.sort, (np.float32(np.arange(200) * 77 % 200),)),
     Row("sort nothing", lax.sort, np.sort, (normal(2, 0),)),
     Row("sort complex", lax.sort, np.sort, (COMPLEX,)),
     Row(

@@ -127,8 +127,18 @@ def least_cost(product: Product) -> float:
     return extent_of(product.batch) * min(costs)
 
 
+def _with_its_loops(operand: Expression, loops: Loops) -> tuple[Expression, Loops]:
+    """They take the order of memory if that brings neighbouring elements into the last loop."""
+    if any(_stride(operand, loop) == 1 and loop.extent >= 8 for loop in loops[:-1]):
+        loops = tuple(sorted(loops, key=lambda loop: -_stride(operand, loop)))
+    return operand, loops
+
+
 def oriented(product: Product, swap: bool) -> Orientation:
-    sides = [(product.left, product.rows), (product.right, product.columns)]
+    sides = (
+        _with_its_loops(product.left, product.rows),
+        _with_its_loops(product.right, product.columns),
+    )
     return Orientation(*sides[swap], *sides[not swap])
 
 

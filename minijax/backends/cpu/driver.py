@@ -23,6 +23,7 @@ from minijax.backends.cpu.kernels import (
     kernel_work,
     needs_blocks,
 )
+from minijax.backends.cpu.lapack_tasks import lapack_task
 from minijax.backends.cpu.products import product_task
 from minijax.backends.cpu.schedules import Schedule
 from minijax.backends.cpu.scope import VectorScope
@@ -254,6 +255,9 @@ class Driver:
             foreign := params["group"].foreign_call(params["exchange"], call.inputs[0].aval)
         ):
             self._foreign_call(foreign, [*call.inputs, *call.outputs])
+            return
+        if task := lapack_task(self.module, call):
+            self._run(task, b.constant(0, POINTER))
             return
         self._pass(self.arguments, [*call.inputs, *call.outputs])
         b.call(self._descriptor(LIBRARY), [len(self.calls), self.arguments])

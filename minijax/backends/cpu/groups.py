@@ -238,15 +238,15 @@ def _program_of(make: Expressions, steps: list[Step], number: Buffer, own: set[B
     return Program(steps, inputs, outputs, *assign_addresses(steps, {*inputs, *outputs}), make)
 
 
-def grouped(make: Expressions, loop: Loop) -> list[Step] | None:
-    """The steps that run the loop group by group, or None if it cannot be or would gain nothing."""
+def grouped(make: Expressions, loop: Loop) -> list[Step]:
+    """The steps that run the loop group by group, or none if that cannot be or would not pay."""
     nests = loop_nests(make, loop)
     every = [nest for each in nests.values() for nest in each]
     work = sum(map(work_of, every)) * (UNKNOWN_TRIPS if loop.trips is None else loop.trips)
     if work < 4 * PARALLEL_WORK or sum(len(nest.expressions) for nest in every) > MOST_EXPRESSIONS:
-        return None
+        return []
     if any(isinstance(step, LibraryCall) for step in nests):
-        return None
+        return []
     product = max((nests[x][0].size for x in nests if isinstance(x, Product)), default=0)
     is_masked = any(isinstance(step, Loop) and step.is_masked for step in nests)
     for division in divisions(nests):
@@ -271,4 +271,4 @@ def grouped(make: Expressions, loop: Loop) -> list[Step] | None:
                     for x in runs
                 ),
             ]
-    return None
+    return []

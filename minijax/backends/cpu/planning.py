@@ -1,5 +1,7 @@
-"""A program as the CPU runs it. A loop over independent examples runs in `groups`. An operand that
-a product would read badly, again and again, is first laid out well by a kernel of its own:
+"""A program as the CPU runs it.
+
+A loop over independent examples runs in `groups`, and a scatter in parts for the threads. An
+operand that a product would read badly, again and again, is first laid out by a kernel of its own:
 
     x.T @ y   =>   t = x.T;  t @ y           if y has many columns, each of which needs all of x
 """
@@ -8,18 +10,24 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 from minijax.backends.cpu.blocking import least_cost, oriented, summing_order
 from minijax.backends.cpu.groups import grouped
+from minijax.backends.cpu.kernels import PARALLEL_WORK
+from minijax.backends.cpu.vectorizing import work_of
 from minijax.core.abstract import ShapedArray
+from minijax.core.processors import thread_count
 from minijax.lowering.fusion.buffers import assign_addresses
+from minijax.lowering.fusion.division import own_strides
 from minijax.lowering.fusion.expressions import LOAD, Buffer, Expressions
 from minijax.lowering.fusion.index import Variable, extent_of, flat_index, index_of
 from minijax.lowering.fusion.nests import substituted
 from minijax.lowering.fusion.program import (
     Kernel,
     Loop,
+    Mode,
     Nest,
     Product,
     Program,
@@ -77,10 +85,42 @@ def _with_relayout(make: Expressions, product: Product) -> list[Step]:
     return best
 
 
+def _proper_divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*small, *(number // n for n in small)})[:-1]
+
+
+def _in_parts(make: Expressions, kernel: Kernel) -> list[Step]:
+    """A scatter, with a loop outermost whose steps update parts of the result that do not meet."""
+    nest, threads = kernel.nests[0], thread_count()
+    if kernel.depth or nest.stores[0].mode is not Mode.UPDATE or len(kernel.nests) > 1:
+        return []
+    for loop in nest.variables if work_of(nest) >= 4 * PARALLEL_WORK else ():
+        for stride in (own_strides(nest, loop, {nest.stores[0].buffer.home}) or {}).values():
+            # Threads should not share cache lines. Each part reads all the indices again.
+            sizes = [n for n in _proper_divisors(loop.extent) if n * stride >= LINE]
+            if sizes and threads > 1:
+                size = max(n for n in sizes if n == sizes[0] or n * threads <= loop.extent)
+                part, within = Variable("part", loop.extent // size), Variable(loop.name, size)
+                loops = [part, *(within if v is loop else v for v in nest.variables)]
+                values = {loop: index_of(part) * size + index_of(within)}
+                parts = substituted(make, nest, values, [v for v in loops if v.extent > 1])
+                return [dataclasses.replace(kernel, nests=[parts], depth=1)]
+    return []
+
+
+def _better(make: Expressions, step: Step) -> list[Step]:
+    """Steps to take its place, or none."""
+    if isinstance(step, Product):
+        return _with_relayout(make, step)
+    if isinstance(step, Kernel):
+        return _in_parts(make, step)
+    return grouped(make, step) if isinstance(step, Loop) else []
+
+
 def _planned(make: Expressions, steps: Sequence[Step]) -> Iterator[Step]:
     for step in steps:
-        better = grouped(make, step) if isinstance(step, Loop) else None
-        better = _with_relayout(make, step) if isinstance(step, Product) else better
+        better = _better(make, step)
         for block in () if better else step.blocks():
             block[:] = _planned(make, block)
         yield from better or [step]

@@ -10,7 +10,7 @@ from minijax.backends.cpu.schedules import NestSchedule
 from minijax.backends.cpu.target import target
 from minijax.core.dtypes import BOOL
 from minijax.core.trace import Primitive
-from minijax.lowering.fusion.expressions import Expressions, in_order
+from minijax.lowering.fusion.expressions import LOAD, Expression, Expressions
 from minijax.lowering.fusion.index import (
     Index,
     Loaded,
@@ -96,6 +96,14 @@ def _cost_per_element(nest: Nest, variable: Variable, lanes: int, operations: in
     return cost / active
 
 
+def _longest_chain_of_loads(nest: Nest, variable: Variable) -> int:
+    lengths: dict[Expression, int] = {}
+    for each in nest.expressions:
+        is_load = each.operation is LOAD and variable in each.variables
+        lengths[each] = is_load + max(map(lengths.__getitem__, each.operands), default=0)
+    return max(lengths.values())
+
+
 def _interleaving(nest: Nest, variable: Variable, lanes: int, operations: int) -> int:
     """Several registers for each value hide the latency of a long chain or of a running total."""
     offsets = [load.index for load in nest.loads]
@@ -103,9 +111,7 @@ def _interleaving(nest: Nest, variable: Variable, lanes: int, operations: int) -
     totals = sum(store.mode is Mode.REDUCE for store in nest.stores)
     if any(store.keeps_total and store.value.dtype == BOOL for store in nest.stores):
         return 1  # LLVM would take a wider vector of booleans apart in every step
-    gathers = [load for load in nest.loads if load.operands and variable in load.variables]
-    is_search = len(gathers) >= 4 and gathers[-2] in in_order(gathers[-1].operands)
-    if is_search and variable.extent >= 16 * lanes:
+    if _longest_chain_of_loads(nest, variable) > 4 and variable.extent >= 16 * lanes:
         return 4  # each load waits for the one before it
     factor = 4 if totals or operations >= MATHS_COST or variable.extent == 4 * lanes else 2
     if totals > 2 or len(nest.expressions) > 32 or operations >= 2 * MATHS_COST:

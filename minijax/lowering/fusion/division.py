@@ -58,7 +58,7 @@ class Division:
     strides: dict[Buffer, int]  # from one example to the next, for each buffer that is divided
 
 
-def _strides(nest: Nest, loop: Variable, buffers: set[Buffer]) -> dict[Buffer, int] | None:
+def own_strides(nest: Nest, loop: Variable, buffers: set[Buffer]) -> dict[Buffer, int] | None:
     """The stride in each of these buffers, if each step of the loop stays in a part of its own."""
     found: dict[Buffer, int] = {}
     for buffer, offset in accesses(nest):
@@ -87,7 +87,7 @@ def _divide(nests: Sequence[Nest], votes: Collection[Nest], count: int) -> Divis
         if all(buffer not in divided for buffer, _ in accesses(nest)):
             continue
         for loop in candidates(nest):
-            found = _strides(nest, loop, divided)
+            found = own_strides(nest, loop, divided)
             if found and all(division.strides.get(b, n) == n for b, n in found.items()):
                 division.loops[nest] = loop
                 division.strides |= found
@@ -102,7 +102,7 @@ def with_inputs(division: Division, nests: Sequence[Nest]) -> Division:
     found: dict[Buffer, set[int]] = collections.defaultdict(set)
     for nest in nests:
         for buffer in dict.fromkeys(x for x, _ in accesses(nest) if x not in division.strides):
-            strides = nest in division.loops and _strides(nest, division.loops[nest], {buffer})
+            strides = nest in division.loops and own_strides(nest, division.loops[nest], {buffer})
             found[buffer].add(strides[buffer] if strides else 0)
     inputs = {x: min(each) for x, each in found.items() if len(each) == 1 and 0 not in each}
     return dataclasses.replace(division, strides=division.strides | inputs)

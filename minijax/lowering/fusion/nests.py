@@ -50,7 +50,10 @@ def substituted(
     """The nest over new loops, with `values` in place of old variables."""
     new, loops = Substitution(make, values), tuple(variables)
     stores = tuple(store.substitute(new) for store in nest.stores)
-    return Nest(loops, stores, tuple(v for v in nest.reduced if v in loops), nest.ordered)
+    ordered = nest.ordered.union(*(values[v].variables for v in nest.ordered if v in values))
+    return Nest(
+        loops, stores, tuple(v for v in nest.reduced if v in loops), ordered.intersection(loops)
+    )
 
 
 def collapse(

@@ -70,6 +70,26 @@ def dense_offset(position: Sequence[Index], shape: Shape) -> Index:
     return offset_of(position, dense_strides(shape))
 
 
+def _strides_in_order(shape: Shape, order: Sequence[int]) -> list[int]:
+    by_axis = dict(zip(order, dense_strides([shape[axis] for axis in order])))
+    return [by_axis.get(axis, 0) for axis in range(len(shape))]
+
+
+def _order_for_lanes(value: Expression, position: Position, kept: Sequence[int]) -> Sequence[int]:
+    """The kept axes of a reduction. They take the order of the largest array that it reads, if that
+    has neighbouring elements along one of them that would not be last."""
+    loads = [x for x in in_order([value]) if x.operation is LOAD]
+    long = [axis for axis in kept if position[axis].terms]
+    if len(long) < 2 or not loads:
+        return kept
+    largest = max(loads, key=lambda x: x.detail.aval.size).index
+    loops = {axis: variables_in([position[axis]])[0] for axis in long}
+    strides = {axis: abs(largest.stride(loop) or 0) for axis, loop in loops.items()}
+    if strides[long[-1]] == 1 or not any(strides[x] == 1 and loops[x].extent >= 8 for x in long):
+        return kept
+    return sorted(kept, key=lambda axis: -(strides.get(axis) or math.inf))
+
+
 def _passed_through(cases: Sequence[Computation]) -> dict[int, int]:
     """For each parameter that a case returns, perhaps with updates, the result that it becomes."""
     found: dict[int, int] = {}
@@ -141,11 +161,11 @@ class Stages:
         elif element_rule(instruction) and not is_written_in_parts(instruction):
             self._map(instruction)
         else:
-            buffer = Buffer(instruction.aval)
+            buffer, strides = Buffer(instruction.aval), None
             if opcode is concatenate_p:
                 self._concatenate(instruction, buffer)
             elif opcode in REDUCTIONS or opcode in RUNNING:
-                self._reduce(instruction, buffer)
+                strides = self._reduce(instruction, buffer)
             elif opcode is dot_p:
                 self._product(instruction, buffer)
             elif opcode is scatter_p:
@@ -155,7 +175,7 @@ class Stages:
                     f"The primitive `{opcode}` from {instruction.source} cannot be compiled. "
                     "Give it a `decompose` rule, or `library=True` to call its NumPy rule."
                 )
-            self.elements.store(instruction, buffer)
+            self.elements.store(instruction, buffer, strides)
 
     def _reading_order(self, value: Expression, position: Position) -> list[int] | None:
         """The order of the axes in memory that `value` reads, if it is not the plain one."""
@@ -187,8 +207,7 @@ class Stages:
             variables, position = self._domain(shape, order)
             value = self.elements.at(instruction, position)
             if instruction not in self.pinned:
-                by_axis = dict(zip(order, dense_strides([shape[axis] for axis in order])))
-                strides = [by_axis.get(axis, 0) for axis in range(len(shape))]
+                strides = _strides_in_order(shape, order)
         offset = offset_of(position, strides)
         if (
             value.operation is LOAD
@@ -218,10 +237,17 @@ class Stages:
             self._write(part, instruction, buffer, axis, start)
             start += part.shape[axis]
 
-    def _reduce(self, instruction: Instruction, buffer: Buffer) -> None:
+    def _reduce(self, instruction: Instruction, buffer: Buffer) -> Sequence[int]:
+        """Gives the strides of the result."""
         x, opcode, params = instruction.operands[0], instruction.opcode, instruction.params
         axes = params["axes"] if opcode in REDUCTIONS else (params["axis"],)
-        variables, position = self._domain(x.shape, (*without(range(x.aval.ndim), axes), *axes))
+        kept, strides = without(range(x.aval.ndim), axes), dense_strides(instruction.shape)
+        variables, position = self._domain(x.shape, (*kept, *axes))
+        if opcode in REDUCTIONS and len(kept) > 1:
+            order = _order_for_lanes(self.elements.at(x, position), position, kept)
+            variables, position = self._domain(x.shape, (*order, *axes))
+            if instruction not in self.pinned:
+                strides = _strides_in_order(instruction.shape, [*map(kept.index, order)])
         reduced = variables_in([position[axis] for axis in axes])
         if opcode in REDUCTIONS:
             target, mode, ordered = without(position, axes), Mode.REDUCE, frozenset[Variable]()
@@ -231,7 +257,7 @@ class Stages:
                     position, axes[0], position[axes[0]] * -1 + (x.shape[axes[0]] - 1)
                 )
             target, mode, ordered = position, Mode.RUNNING, frozenset(reduced)
-        value, offset = self.elements.at(x, position), dense_offset(target, instruction.shape)
+        value, offset = self.elements.at(x, position), offset_of(target, strides)
         combiner = REDUCTIONS.get(opcode) or RUNNING[opcode]
         store = (
             Store(buffer, offset, value, mode, combiner)
@@ -239,6 +265,7 @@ class Stages:
             else Store(buffer, offset, value)
         )
         self.grouping.add_nest(Nest(variables, (store,), reduced, ordered), instruction)
+        return strides
 
     def _product(self, instruction: Instruction, buffer: Buffer) -> None:
         (x, y), contracted, batch = (

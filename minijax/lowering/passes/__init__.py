@@ -21,6 +21,7 @@ from minijax.lowering.passes.empty_arrays import remove_empty
 from minijax.lowering.passes.hoisting import hoist_invariants
 from minijax.lowering.passes.long_reductions import split_long_reduction
 from minijax.lowering.passes.movement import simplify_movement
+from minijax.lowering.passes.powers import expand_power
 from minijax.lowering.passes.reports import PassReport, compare, counted
 from minijax.lowering.passes.small_products import expand_small_product
 
@@ -29,6 +30,7 @@ LOCAL_RULES = (
     fold_constants,
     simplify_movement,
     simplify_algebra,
+    expand_power,
     select_dense_update,
     expand_small_product,
     split_long_reduction,

@@ -71,6 +71,8 @@ def simplify_algebra(builder: GraphBuilder, instruction: Instruction) -> Instruc
             return operands[0].operands[0]
     elif opcode in (add, sub, mul, div, and_, or_):
         x, y = operands
+        if opcode is and_ and any(scalar_constant(each) is False for each in operands):
+            return builder.full(instruction.shape, False, instruction.dtype)
         if _is_neutral(opcode, y):
             return same_shape(x)
         if opcode not in (sub, div) and _is_neutral(opcode, x):

@@ -21,6 +21,8 @@ _REDUCTION_WITH = {combiner: reduction for reduction, combiner in REDUCTIONS.ite
 
 def _deserves_tiles(rows: int, columns: int, depth: int) -> bool:
     narrow, wide = sorted((rows, columns))
+    if wide >= 64 and depth >= 16 and wide * depth >= 2**15:
+        return narrow >= 2  # plain sums would read the wide operand once for each narrow line
     return narrow >= 4 and wide >= 8 and depth >= 4 and rows * columns * depth >= 4096
 
 

@@ -138,17 +138,20 @@ def householder_product(a: np.ndarray, taus: np.ndarray) -> Results:
     return _routine("orgqr", a.dtype)(a, taus, lwork=_BLOCK * a.shape[1])[:1]
 
 
+def eigh_workspace(size: int, vectors: bool) -> int:
+    return _BLOCK * size + (2 * size * size + 6 * size + 1 if vectors else 0)
+
+
 def eigh(a: np.ndarray, *, lower: bool, vectors: bool) -> Results:
     if not (np.isfinite(a).all() or np.isfinite(np.tril(a) if lower else np.triu(a)).all()):
         return None
-    size = len(a)
-    work = _BLOCK * size + (2 * size * size + 6 * size + 1 if vectors else 0)
+    work = eigh_workspace(len(a), vectors)
     values, basis, info = _routine("syevd", a.dtype)(a, compute_v=vectors, lower=lower, lwork=work)
     return None if info else (values, basis)[: 1 + vectors]
 
 
 @functools.lru_cache(maxsize=256)
-def _workspace(name: str, dtype: DType, *sizes: int) -> int:
+def workspace(name: str, dtype: DType, *sizes: int) -> int:
     # The size comes back as a float, which may have been rounded down.
     return int(1.001 * _routine(f"{name}_lwork", dtype)(*sizes)[0].real) + 1
 
@@ -158,7 +161,7 @@ def svd(a: np.ndarray, *, full: bool, vectors: bool) -> Results:
     if not a.size:
         u, vh = (np.eye(size, size if full else 0, dtype=a.dtype) for size in a.shape)
         return np.zeros(0, a.real.dtype), u, vh.T
-    work = _workspace("gesdd", a.dtype, *a.shape, vectors, full)
+    work = workspace("gesdd", a.dtype, *a.shape, vectors, full)
     u, values, vh, info = _routine("gesdd", a.dtype)(a, vectors, full, work)
     return None if info else (values, u, vh)[: 1 + 2 * vectors]
 
@@ -173,7 +176,7 @@ def _complex_vectors(packed: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 @_finite
 def eig(a: np.ndarray, *, left: bool, right: bool) -> Results:
-    work = _workspace("geev", a.dtype, len(a), left, right)
+    work = workspace("geev", a.dtype, len(a), left, right)
     *parts, on_left, on_right, info = _routine("geev", a.dtype)(a, left, right, work)
     if info:
         return None
@@ -193,9 +196,7 @@ def schur(a: np.ndarray) -> Results:
 def hessenberg(a: np.ndarray) -> Results:
     if len(a) == 1:
         return a, np.zeros(0, a.dtype)
-    return _routine("gehrd", a.dtype)(a, lwork=max(len(a), _workspace("gehrd", a.dtype, len(a))))[
-        :2
-    ]
+    return _routine("gehrd", a.dtype)(a, lwork=max(len(a), workspace("gehrd", a.dtype, len(a))))[:2]
 
 
 def tridiagonal(a: np.ndarray, *, lower: bool) -> Results:
