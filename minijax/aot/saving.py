@@ -35,7 +35,7 @@ class LoadedFunction:
         for declared, values in zip(avals, (graph.parameters, graph.results)):
             if list(map(stored_type, declared)) != [value.aval for value in values]:
                 raise ValueError("its graph does not have the types that it declares")
-        self._compiled_graph = CompiledGraph(lambda: graph, self.__name__, avals[0], avals[1])
+        self._compiled_graph = CompiledGraph(lambda *_: graph, self.__name__, avals[0], avals[1])
         self._signature = self._shown(self._inputs, avals[0])
         self._shown(self._outputs, avals[1])  # fails now if the two do not fit
 

@@ -17,6 +17,7 @@ from typing import Any
 
 from minijax.backends.cpu import executable as cpu
 from minijax.backends.cpu.driver import Driver
+from minijax.backends.cpu.lapack_tasks import prefers_lapack
 from minijax.backends.cpu.planning import plan as plan_for_cpu
 from minijax.backends.cpu.schedules import ScheduleError
 from minijax.backends.cpu.target import target
@@ -50,6 +51,7 @@ PLATFORM_RULES: dict[str, dict[Primitive, Rule]] = {
     "cpu": {fft_p: expand_fft, scatter_p: split_long_scatter},
     "gpu": dict.fromkeys(RUNNING, split_long_scan),
 }
+LIBRARY_CHOICES = {"cpu": prefers_lapack, "gpu": None}
 _dump_numbers = itertools.count()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,9 @@ from minijax.primitives.contraction import dot_p, narrow_dtype
 from minijax.primitives.elementwise import bitcast_p, convert_p
 from minijax.primitives.movement import empty_p
 from minijax.primitives.reductions import REDUCTIONS, RUNNING
+
+# Whether a platform would rather call a library for an operation that can be decomposed.
+IsCalled = Callable[[Primitive, Sequence[ShapedArray], Params], bool]
 
 
 def stored_type(aval: ShapedArray) -> ShapedArray:
@@ -71,6 +74,10 @@ _cached_decomposition = functools.lru_cache(maxsize=2048)(_decompose)
 class Lowering(GraphBuilder):
     """The builder that a primitive's `lower` rule is given."""
 
+    def __init__(self, is_called: IsCalled | None = None) -> None:
+        super().__init__()
+        self.is_called = is_called
+
     def array(self, array: Array) -> Instruction:
         """A constant. An array that repeats its elements, as `zeros` does, is stored once."""
         value = array.require_value("A constant")
@@ -108,7 +115,9 @@ class Lowering(GraphBuilder):
     ) -> list[Instruction]:
         if primitive.lower:
             return primitive.lower(self, *operands, **params)
-        if primitive.decompose:
+        if primitive.decompose and not (
+            self.is_called and self.is_called(primitive, avals, params)
+        ):
             # A cache would keep the functions among a primitive's parameters alive.
             has_functions = isinstance(primitive, HigherOrderPrimitive)
             find = _decompose if has_functions else _cached_decomposition
@@ -146,33 +155,36 @@ class Lowering(GraphBuilder):
     def branch(
         self, index: Instruction, branches: Sequence[Jaxpr], operands: Sequence[Instruction]
     ) -> list[Instruction]:
-        inner = tuple(_inner(branch, operands, len(operands)) for branch in branches)
+        inner = tuple(self._inner(branch, operands, len(operands)) for branch in branches)
         return self.results_of(self.add(branch_p, index, *operands, branches=inner))
 
     def loop(
         self, condition: Jaxpr, body: Jaxpr, operands: Sequence[Instruction]
     ) -> list[Instruction]:
         count = len(operands) - len(body.outvars)
-        test, step = (_inner(jaxpr, operands, count) for jaxpr in (condition, body))
+        test, step = (self._inner(jaxpr, operands, count) for jaxpr in (condition, body))
         return self.results_of(self.add(loop_p, *operands, condition=test, body=step))
 
+    def _inner(
+        self, jaxpr: Jaxpr, operands: Sequence[Instruction], invariant_count: int
+    ) -> Computation:
+        """A loop's or branch's computation. Constants are repeated inside it, so as to fold."""
+        graph = Lowering(self.is_called)
+        parameters = [new_parameter(operand.aval) for operand in operands]
+        inputs = [
+            graph.constant(operand.params["value"])
+            if position < invariant_count and operand.opcode is constant_p
+            else parameters[position]
+            for position, operand in enumerate(operands)
+        ]
+        return graph.finish(parameters, graph.inline(jaxpr, inputs))
 
-def _inner(jaxpr: Jaxpr, operands: Sequence[Instruction], invariant_count: int) -> Computation:
-    """A loop's or branch's computation. Constants are repeated inside it, where they can fold."""
-    graph = Lowering()
-    parameters = [new_parameter(operand.aval) for operand in operands]
-    inputs = [
-        graph.constant(operand.params["value"])
-        if position < invariant_count and operand.opcode is constant_p
-        else parameters[position]
-        for position, operand in enumerate(operands)
-    ]
-    return graph.finish(parameters, graph.inline(jaxpr, inputs))
 
-
-def lower(jaxpr: Jaxpr, constants: Sequence[Array] = ()) -> Computation:
+def lower(
+    jaxpr: Jaxpr, constants: Sequence[Array] = (), is_called: IsCalled | None = None
+) -> Computation:
     """The graph of a jaxpr whose first inputs are these constants."""
-    graph = Lowering()
+    graph = Lowering(is_called)
     parameters = [new_parameter(stored_type(aval)) for aval in jaxpr.in_avals[len(constants) :]]
     inputs = [
         graph.full(var.aval.shape, False, dtypes.BOOL) if var.aval.kind == "0" else parameter

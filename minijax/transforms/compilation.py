@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from minijax.backends.pipeline import Executable, Pipeline
+from minijax.backends.pipeline import LIBRARY_CHOICES, Executable, Pipeline
 from minijax.backends.reuse import overwritable
 from minijax.core.abstract import ShapedArray
 from minijax.core.array import Array, ConcreteArray
@@ -56,13 +57,16 @@ def match_donations(
 
 
 class CompiledGraph:
-    """A graph, as native code for each device that runs it. The graph is made when it is needed."""
+    """A graph, as native code for each device that runs it.
+
+    The graph is made when it is needed, by `make_graph(is_called=None)`: see `lower`.
+    """
 
     jaxpr: Jaxpr | None = None
 
     def __init__(
         self,
-        make_graph: Callable[[], Computation],
+        make_graph: Callable[..., Computation],
         name: str,
         in_avals: Sequence[ShapedArray],
         out_avals: Sequence[ShapedArray],
@@ -76,7 +80,13 @@ class CompiledGraph:
     def pipeline(
         self, platform: str, schedules: Schedules = (), reports: list[PassReport] | None = None
     ) -> Pipeline:
-        return Pipeline(self.make_graph(), platform, self.donations, dict(schedules), reports)
+        return Pipeline(
+            self.make_graph(LIBRARY_CHOICES[platform]),
+            platform,
+            self.donations,
+            dict(schedules),
+            reports,
+        )
 
     def on(self, device: Device, schedules: Schedules = ()) -> Executable:
         if (key := (device, schedules)) not in self._executables:
@@ -122,7 +132,9 @@ def compile_jaxpr(
     """For a jaxpr whose first inputs are `constants`."""
     # A copy, since the cache on the original may hold the result: a cycle would die late.
     jaxpr, avals = Jaxpr(jaxpr.invars, jaxpr.outvars, jaxpr.eqns), jaxpr.in_avals[len(constants) :]
-    compiled = CompiledGraph(lambda: lower(jaxpr, constants), name, avals, jaxpr.out_avals, donated)
+    compiled = CompiledGraph(
+        functools.partial(lower, jaxpr, constants), name, avals, jaxpr.out_avals, donated
+    )
     compiled.jaxpr = jaxpr
     return compiled
 

@@ -1,4 +1,4 @@
-"""Small eigenproblems and SVDs call LAPACK without Python, and give what eager code does."""
+"""Compiled code calls LAPACK without Python, and gives what eager code does."""
 
 import functools
 
@@ -52,3 +52,51 @@ def test_only_a_matrix_that_is_not_finite_gives_nan(bad):
     assert np.isnan(u).all((1, 2)).tolist() == [True, True, False]
     vectors, _ = assert_as_eager(functools.partial(lax.linalg.eigh, symmetrize_input=False), a)
     assert np.isnan(vectors).any((1, 2)).tolist() == [False, True, False]
+
+
+def dominant(dtype, *shape):
+    """Well conditioned, and with its rows out of order."""
+    a = matrices(dtype, *shape) + 2 * shape[-1] * np.eye(*shape[-2:], dtype=dtype)
+    return a[..., np.random.default_rng(0).permutation(shape[-2]), :]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("function", [lax.linalg.lu, lax.linalg.qr])
+@pytest.mark.parametrize("shape", [(17, 17), (37, 20, 31), (2, 3, 70, 18), (1, 1100), (1100, 1)])
+def test_lu_and_qr(shape, function, dtype):
+    assert_as_eager(function, dominant(dtype, *shape))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [17, 70])
+def test_cholesky_and_its_failures(size, dtype):
+    a = matrices(dtype, 4, size, size) + 2 * size * np.eye(size, dtype=dtype)
+    a[1, 5, 5], a[2, 9, 3] = -1, np.nan
+    factors = assert_as_eager(lax.linalg.cholesky, a)
+    assert np.isnan(factors[:, 0, 0]).tolist() == [False, True, True, False]
+
+
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("transpose", [False, True])
+@pytest.mark.parametrize("unit", [False, True])
+@pytest.mark.parametrize("shape", [(3, 20, 1), (3, 20, 7), (20, 512), (20, 301)])
+def test_triangular_solves(shape, unit, transpose, lower):
+    a = matrices(np.float32, *shape[:-1], 20) / 20 + 2 * np.eye(20, dtype=np.float32)
+    options = {"lower": lower, "transpose_a": transpose, "unit_diagonal": unit}
+    function = functools.partial(lax.linalg.triangular_solve, a, left_side=True, **options)
+    assert_as_eager(function, matrices(np.float32, *shape))
+
+
+@pytest.mark.parametrize("shape", [(3, 20, 1), (3, 20, 7), (20, 512)])
+def test_solves_and_their_transposes(shape):
+    a = dominant(np.float64, *shape[:-1], 20)
+
+    def function(b):
+        x, pull_back = minijax.vjp(functools.partial(minijax.numpy.linalg.solve, a), b)
+        return x, pull_back(b)[0]
+
+    b = matrices(np.float64, *shape)
+    x, transposed = assert_as_eager(function, b)
+    np.testing.assert_allclose(
+        [a @ np.asarray(x), a.mT @ np.asarray(transposed)], [b, b], atol=1e-12
+    )

@@ -24,7 +24,7 @@ class Computation:
         self.name, self._graph = name, built
         self._parameter_names, self._is_tuple = parameter_names, is_tuple
         self._compiled_graph = CompiledGraph(
-            lambda: built, name, avals_of(built.parameters), avals_of(built.results)
+            lambda *_: built, name, avals_of(built.parameters), avals_of(built.results)
         )
 
     def as_text(self) -> str:

@@ -23,7 +23,7 @@ from minijax.backends.cpu.kernels import (
     kernel_work,
     needs_blocks,
 )
-from minijax.backends.cpu.lapack_tasks import lapack_task
+from minijax.backends.cpu.lapack_tasks import lapack_task, largest_matrix
 from minijax.backends.cpu.products import product_task
 from minijax.backends.cpu.schedules import Schedule
 from minijax.backends.cpu.scope import VectorScope
@@ -78,6 +78,7 @@ class Driver:
             isinstance(step, Loop | GroupedLoop) for step in all_steps(program.steps)
         )
         self.scratch_bytes = 0
+        self.largest_matrix = 0  # that the program itself hands to LAPACK
 
         # The arena's size, and so its place, is known only when all tasks are built.
         setup, body = b.new_block(), b.new_block()
@@ -256,7 +257,10 @@ class Driver:
         ):
             self._foreign_call(foreign, [*call.inputs, *call.outputs])
             return
-        if task := lapack_task(self.module, call):
+        if task := lapack_task(self.module, self.program.make, call):
+            self.largest_matrix = max(
+                self.largest_matrix, largest_matrix([x.aval for x in call.instruction.operands])
+            )
             self._run(task, b.constant(0, POINTER))
             return
         self._pass(self.arguments, [*call.inputs, *call.outputs])

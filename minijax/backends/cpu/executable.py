@@ -21,6 +21,7 @@ from minijax.core.abstract import ShapedArray
 from minijax.core.source import generated_function
 from minijax.lowering.fusion.program import Kernel, LibraryCall, Program, kernels_of
 from minijax.lowering.hlo.reference import call_on_host
+from minijax.primitives.linalg.blas_threads import SMALLEST_THREADED, one_thread
 
 _LIBRARY_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_size_t))
 _failure = threading.local()
@@ -99,6 +100,8 @@ class Executable:
         descriptor = np.array(words + [value.ctypes.data for value in constants], np.uint64)
         self.temporary_bytes = driver.arena_bytes
         self.run = _runner(driver, descriptor, out_avals, kept=(library, constants, callback))
+        if driver.largest_matrix >= SMALLEST_THREADED:
+            self.run = one_thread()(self.run)
 
 
 def _runner(

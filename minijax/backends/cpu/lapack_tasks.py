@@ -1,142 +1,142 @@
-"""Eigenvectors and singular vectors of small real matrices, by calling LAPACK from native code.
+"""Calling LAPACK from native code, for matrices that a call through Python would hold up.
 
-Generated code would give the vectors other signs than eager code and JAX do, and a call through
-Python takes ten times as long as the work. Arguments and failures are as in `linalg/lapack.py`.
+Threads share the matrices of a stack, or the right-hand sides of one large solve.
 """
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import importlib
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from minijax.backends.cpu.kernels import Task, TaskBuilder
-from minijax.backends.llvm.builder import Builder, Module
+from minijax.backends.cpu.lapack_steps import STEPS, Call, Matrix, Writer
+from minijax.backends.cpu.loops import emit_nest
+from minijax.backends.cpu.scope import VectorScope
+from minijax.backends.llvm.builder import Module
 from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.abstract import ShapedArray
-from minijax.core.dtypes import BOOL, FLOAT32, INT32, UINT64, DType
-from minijax.core.trace import Primitive
-from minijax.lowering.fusion.expressions import Buffer
+from minijax.core.dtypes import FLOAT32, UINT64, DType
+from minijax.core.trace import Params, Primitive
+from minijax.lowering.fusion.expressions import Buffer, Expressions
+from minijax.lowering.fusion.index import Variable, index_of
 from minijax.lowering.fusion.program import LibraryCall
-from minijax.primitives.linalg.blas_threads import SMALLEST_THREADED
-from minijax.primitives.linalg.lapack import eigh_workspace, workspace
-from minijax.primitives.linalg.spectra import eigh_p, svd_p
+from minijax.primitives.linalg.blas_threads import LARGEST_LIMITED
+from minijax.primitives.linalg.solves import lu_solve_p, triangular_solve_p
 
+LARGEST_GENERATED = 16  # rows or columns; beyond this LAPACK beats the loops of `composites`
+MOST_WORK = 2**32  # multiplications; between the matrices of more, Python should see Ctrl-C
 MOST_BLOCKS = 32  # OpenBLAS has buffers for only so many callers at once
+FEWEST_COLUMNS = 128  # in a part of a solve, since each part reads the whole matrix
 
 
-class Routine(NamedTuple):
-    """A call on buffers in scratch memory, in which matrices are stored by columns."""
-
-    name: str
-    arguments: Sequence[str | int | Buffer]  # all but the last, `info`
-    operand: Buffer
-    results: Sequence[Buffer]
-    is_read: Callable[[Value, Value], Value] | None = None  # of a row and a column
+def largest_matrix(avals: Sequence[ShapedArray]) -> int:
+    count = math.prod(avals[0].shape[:-2])
+    return max(aval.size for aval in avals) // count
 
 
-def _scratch(dtype: DType, *shape: int) -> Buffer:
-    return Buffer(ShapedArray(shape, dtype))
+def _work(avals: Sequence[ShapedArray]) -> int:
+    return max(aval.size for aval in avals) * max(avals[0].shape[-2:])
 
 
-def _eigh(dtype: DType, size: int, _: int, *, lower: bool, vectors: bool) -> Routine:
-    a, values = _scratch(dtype, size, size), _scratch(dtype, size, 1)
-    work, integers = eigh_workspace(size, vectors), 3 + 5 * size
-    room = _scratch(dtype, work), work, _scratch(INT32, integers), integers
-    arguments = "V" if vectors else "N", "L" if lower else "U", size, a, size, values, *room
-    return Routine("syevd", arguments, a, (values, a), lambda i, j: i >= j if lower else i <= j)
+def _is_native(opcode: Primitive, avals: Sequence[ShapedArray], params: Params) -> bool:
+    if opcode not in STEPS or params.get("pivoting") or not all(aval.size for aval in avals):
+        return False
+    return (
+        avals[0].kind == "f"
+        and avals[0].dtype.itemsize >= 4
+        and _work(avals) <= MOST_WORK
+        and largest_matrix(avals) <= LARGEST_LIMITED
+    )
 
 
-def _svd(dtype: DType, rows: int, columns: int, *, full: bool, vectors: bool) -> Routine:
-    count, work = min(rows, columns), workspace("gesdd", dtype, rows, columns, vectors, full)
-    a, values = _scratch(dtype, rows, columns), _scratch(dtype, count, 1)
-    u = _scratch(dtype, rows, rows if full else count)
-    vh = _scratch(dtype, columns if full else count, columns)
-    job = ("A" if full else "S") if vectors else "N"
-    room = _scratch(dtype, work), work, _scratch(INT32, 8 * count)
-    arguments = job, rows, columns, a, rows, values, u, rows, vh, vh.aval.shape[0], *room
-    return Routine("gesdd", arguments, a, (values, u, vh))
-
-
-ROUTINES: dict[Primitive, Callable[..., Routine]] = {eigh_p: _eigh, svd_p: _svd}
+def prefers_lapack(opcode: Primitive, avals: Sequence[ShapedArray], params: Params) -> bool:
+    return _is_native(opcode, avals, params) and min(avals[0].shape[-2:]) > LARGEST_GENERATED
 
 
 @functools.cache
-def _address(name: str) -> int | None:
-    """None if SciPy was built with other integers than C's `int`."""
-    from scipy.linalg import cython_lapack  # slow to import
-
-    capsule, api, text = cython_lapack.__pyx_capi__[name], ctypes.pythonapi, ctypes.c_char_p
+def _address(name: str) -> Buffer | None:
+    """A constant, since it differs from run to run. None if SciPy's integers are not C's `int`."""
+    modules = (importlib.import_module(f"scipy.linalg.cython_{x}") for x in ("lapack", "blas"))
+    capsule = next(x.__pyx_capi__[name] for x in modules if name in x.__pyx_capi__)
+    api, text = ctypes.pythonapi, ctypes.c_char_p
     signature = ctypes.PYFUNCTYPE(text, ctypes.py_object)(("PyCapsule_GetName", api))(capsule)
     get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, text)(("PyCapsule_GetPointer", api))
-    return get(capsule, signature) if signature.endswith(b" int *)") else None
+    address = Buffer(ShapedArray((), UINT64), np.array(get(capsule, signature), UINT64))
+    return address if signature.endswith(b" int *)") else None
 
 
-def _each_element(b: Builder, matrix: Buffer, visit: Callable[..., None]) -> None:
-    """`visit` gets the row, the column, and the offsets by rows and by columns."""
-    rows, columns = matrix.aval.shape
-    with b.loop(rows) as row, b.loop(columns) as column:
-        i, j = row.index, column.index
-        visit(i, j, i * columns + j, j * rows + i)
+def _by_reference(scope: VectorScope, argument: str | float | Matrix, dtype: DType) -> Value:
+    b = scope.b
+    if isinstance(argument, Matrix):
+        buffer = argument.buffer
+        return b.element(scope.address(buffer), buffer.aval.dtype, scope.index(argument.start))
+    if isinstance(argument, str):
+        value = argument.encode()
+    else:
+        value = np.array(argument, np.int32 if isinstance(argument, int) else dtype).tobytes()
+    b.module.data(name := f"fortran_{value.hex()}", value)
+    return b.symbol(name)
 
 
-def _factor(
-    task: TaskBuilder, call: LibraryCall, routine: Routine, function: Value, n: Value
-) -> None:
-    """Matrix `n` of the stack. Its results are NaN if it is not finite or LAPACK fails."""
-    b, dtype, status = task.b, routine.operand.aval.dtype, task.b.allocate(4, 4)
-
-    def place(buffer: Buffer, offset: Value) -> Value:
-        return b.element(task.addresses[buffer.home], dtype, offset)
-
-    def read(i: Value, j: Value, by_rows: Value, by_columns: Value) -> None:
-        x = b.load(place(call.inputs[0], n * routine.operand.aval.size + by_rows), dtype)
-        b.store(place(routine.operand, by_columns), x)
-        is_read = routine.is_read(i, j) if routine.is_read else b.constant(True, BOOL)
-        with b.when(is_read & (x - x).differs(0), rarely=True):
-            b.store(status, b.constant(1, INT32))
-
-    def write(
-        output: Buffer, result: Buffer, i: Value, j: Value, by_rows: Value, by_columns: Value
-    ) -> None:
-        x = b.select(failed, math.nan, b.load(place(result, by_columns), dtype))
-        b.store(place(output, n * result.aval.size + by_rows), x)
-
-    def by_reference(argument: str | int | Buffer) -> Value:
-        if isinstance(argument, Buffer):
-            return task.addresses[argument]
-        value = np.int32(argument).tobytes() if isinstance(argument, int) else argument.encode()
-        b.module.data(name := f"fortran_{argument}", value)
-        return b.symbol(name)
-
-    b.store(status, b.constant(0, INT32))
-    _each_element(b, routine.operand, read)
-    with b.when(b.load(status, INT32).equals(0)):
-        b.call(function, [*map(by_reference, routine.arguments), status])
-    failed = b.load(status, INT32).differs(0)
-    for output, result in zip(call.outputs, routine.results):
-        _each_element(b, result, functools.partial(write, output, result))
+def _matrices(call: LibraryCall) -> tuple[list[Matrix], Variable, Variable]:
+    """The operands and results for one number in the stack, and one part of their columns."""
+    operands, results = [x.aval for x in call.instruction.operands], [x.aval for x in call.outputs]
+    stack, columns, parts = operands[0].shape[:-2], results[0].shape[-1], 1
+    if call.instruction.opcode in (triangular_solve_p, lu_solve_p) and math.prod(stack) == 1:
+        parts = max(
+            n
+            for n in (1, 2, 4, 8)
+            if n == 1 or (columns % n == 0 and columns >= n * FEWEST_COLUMNS)
+        )
+    number, part = Variable("matrix", math.prod(stack)), Variable("part", parts)
+    matrices = []
+    for buffer, aval in zip(call.touched(), operands + results):
+        rows, columns = (*aval.shape[len(stack) :], 1)[:2]
+        matrices.append(
+            Matrix(buffer, rows, columns, (columns, 1), index_of(number) * (rows * columns))
+        )
+    if parts > 1:
+        width = matrices[-1].columns // parts
+        matrices[-2:] = (
+            x._replace(columns=width, start=index_of(part) * width) for x in matrices[-2:]
+        )
+    return matrices, number, part
 
 
-def lapack_task(module: Module, call: LibraryCall) -> Task | None:
+def lapack_task(module: Module, make: Expressions, call: LibraryCall) -> Task | None:
     """None for a call that goes through Python."""
-    if (describe := ROUTINES.get(call.instruction.opcode)) is None:
+    opcode, params = call.instruction.opcode, call.instruction.params
+    avals = [operand.aval for operand in call.instruction.operands]
+    if not _is_native(opcode, avals, params):
         return None
-    aval = call.instruction.operands[0].aval
-    *stack, rows, columns = aval.shape
-    if not aval.size or max(rows, columns) ** 2 >= SMALLEST_THREADED:
+    (matrices, number, part), dtype = _matrices(call), avals[0].dtype
+    steps = list(STEPS[opcode](Writer(make, dtype), *matrices, **params))
+    calls = [step for step in steps if isinstance(step, Call)]
+    found = {x.name: _address(("s" if dtype == FLOAT32 else "d") + x.name) for x in calls}
+    functions = {name: address for name, address in found.items() if address}
+    if functions != found:
         return None
-    routine = describe(aval.dtype, rows, columns, **call.instruction.params)
-    if not (address := _address(("s" if aval.dtype == FLOAT32 else "d") + routine.name)):
-        return None
-    function = Buffer(ShapedArray((), UINT64), np.array(address, UINT64))  # it differs run by run
-    scratch = {x: x.aval.nbytes for x in routine.arguments if isinstance(x, Buffer)}
-    task, count = TaskBuilder(module, [function, *call.touched()], scratch), math.prod(stack)
-    b, blocks = task.b, min(count, MOST_BLOCKS)
+    used = [
+        x.buffer
+        for step in steps
+        for x in (step.arguments if isinstance(step, Call) else step.stores)
+        if hasattr(x, "buffer")
+    ]
+    scratch = {buffer: buffer.aval.nbytes for buffer in used if buffer not in call.touched()}
+    task = TaskBuilder(module, [*functions.values(), *call.touched()], scratch)
+    b, count = task.b, number.extent * part.extent
+    blocks = min(count, MOST_BLOCKS)
     with b.loop((task.block + 1) * count / blocks, start=task.block * count / blocks) as each:
-        _factor(task, call, routine, b.load(task.addresses[function], POINTER), each.index)
-    return task.finish(blocks, count * 300 * rows * columns, None)
+        scope = task.scope.inside({number: each.index, part: each.index})  # one of them is unused
+        for step in steps:
+            if isinstance(step, Call):
+                arguments = [_by_reference(scope, x, dtype) for x in step.arguments]
+                b.call(b.load(scope.address(functions[step.name]), POINTER), arguments)
+            else:
+                emit_nest(make, scope, step)
+    return task.finish(blocks, 1000 * count + _work(avals), None)

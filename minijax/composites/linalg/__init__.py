@@ -1,7 +1,8 @@
 """Which factorisations and solves become generated code. Importing this package installs the rules.
 
-A call to LAPACK leaves native code for tens of microseconds, which is longer than a small problem
-takes. So the smallest are unrolled, those of moderate size are loops, and the rest are calls.
+A library call fuses with nothing and takes longer than a small problem does. So the smallest are
+unrolled, those of moderate size are loops, and the rest are calls. A back end whose calls are cheap
+may ask for them earlier: see `lower`.
 """
 
 from __future__ import annotations

@@ -43,6 +43,7 @@ from minijax.primitives.windows import windows_p
 
 EXPENSIVE = {div, rem, sqrt, exp, expm1, log, log1p, sin, cos, tan, tanh, erf, erfc, pow_, atan2}
 MOST_REPEATED_OPERATIONS = 8
+MOST_SCALAR_OPERATIONS = 3
 MOST_READERS = 12
 LARGEST_NEST = 256  # operations; machine-code generation is not linear in a block's length
 MOST_SELECTED_PARTS = 4  # of a concatenation that is inlined
@@ -59,6 +60,7 @@ class Access(NamedTuple):
     whole_vectors: bool = False  # the loop cannot be split at the borders of a pad
     reshapes: bool = False  # axes are joined or split, so borders lie behind a division
     packs: bool = False  # it copies an operand of a matrix product, once for each tile
+    is_scalar: bool = False  # the loop runs on one element at a time
 
 
 class Cone(NamedTuple):
@@ -102,7 +104,8 @@ def _root_access(root: Instruction, position: int) -> Access:
     if root.opcode is scatter_p:
         # Several windows are written one after another, with little room for vectors.
         is_serial = position > 0 and any(start.shape for start in root.operands[2:])
-        return Access(root, position, repeats=is_serial)
+        is_narrow = math.prod(root.operands[1].shape[-root.aval.ndim :]) < 4
+        return Access(root, position, repeats=is_serial, is_scalar=is_serial and is_narrow)
     return Access(root, repeats=root.opcode in RUNNING, whole_vectors=True)
 
 
@@ -181,7 +184,9 @@ def choose_stored(computation: Computation) -> tuple[set[Instruction], set[Instr
                 return False
         elif any(sizes[r.root] > LARGEST_NEST or r.packs for r in reads):
             return True
-        return (len(reads) > 1 or any(r.repeats for r in reads)) and cones[instruction] is None
+        if (cone := cones[instruction]) is None:
+            return len(reads) > 1 or any(r.repeats for r in reads)
+        return cone.operations > MOST_SCALAR_OPERATIONS and any(r.is_scalar for r in reads)
 
     for instruction in reversed(computation.instructions):
         reads = accesses.pop(instruction, set())

@@ -76,8 +76,8 @@ def _strides_in_order(shape: Shape, order: Sequence[int]) -> list[int]:
 
 
 def _order_for_lanes(value: Expression, position: Position, kept: Sequence[int]) -> Sequence[int]:
-    """The kept axes of a reduction. They take the order of the largest array that it reads, if that
-    has neighbouring elements along one of them that would not be last."""
+    """The kept axes of a reduction. They take the order of the largest array that it reads, if the
+    last would stride through that array and another would not."""
     loads = [x for x in in_order([value]) if x.operation is LOAD]
     long = [axis for axis in kept if position[axis].terms]
     if len(long) < 2 or not loads:
@@ -85,7 +85,8 @@ def _order_for_lanes(value: Expression, position: Position, kept: Sequence[int])
     largest = max(loads, key=lambda x: x.detail.aval.size).index
     loops = {axis: variables_in([position[axis]])[0] for axis in long}
     strides = {axis: abs(largest.stride(loop) or 0) for axis, loop in loops.items()}
-    if strides[long[-1]] == 1 or not any(strides[x] == 1 and loops[x].extent >= 8 for x in long):
+    is_strided = [strides[axis] > 1 for axis in long if strides[axis] or loops[axis].extent >= 8]
+    if not (any(strides[x] == 1 and loops[x].extent >= 8 for x in long) and is_strided[-1]):
         return kept
     return sorted(kept, key=lambda axis: -(strides.get(axis) or math.inf))
 

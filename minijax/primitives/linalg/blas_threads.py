@@ -14,7 +14,7 @@ from typing import Any
 from minijax.core.locks import fork_safe_lock
 
 # Below this, BLAS uses one thread anyway; above, a call lasts long enough to pay for more.
-SMALLEST_THREADED, LARGEST_LIMITED = 48**2, 1536**2
+SMALLEST_THREADED, LARGEST_LIMITED = 32**2, 1536**2
 
 _lock = fork_safe_lock()
 _limits: list[Any] = []  # one for each call in progress; the first restores the setting
@@ -29,7 +29,7 @@ def _controller() -> Any:
 
 
 @contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     controller = _controller()
     with _lock:
         _limits.append(None if _limits else controller.limit(limits=1))
@@ -44,4 +44,4 @@ def _one_thread() -> Iterator[None]:
 def threads_for(elements: int) -> contextlib.AbstractContextManager[None]:
     """The context for a call whose largest matrix has this many elements."""
     is_moderate = SMALLEST_THREADED <= elements <= LARGEST_LIMITED
-    return _one_thread() if is_moderate else contextlib.nullcontext()
+    return one_thread() if is_moderate else contextlib.nullcontext()

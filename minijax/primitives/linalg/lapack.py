@@ -23,7 +23,7 @@ Results = Sequence[np.ndarray] | None
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd", "sytrd": "hetrd"}
-_BLOCK = 64  # columns of workspace that let a routine use its blocked algorithm
+BLOCK = 64  # columns of workspace that let a routine use its blocked algorithm
 
 
 @functools.cache
@@ -127,19 +127,19 @@ def reflectors(a: np.ndarray, *, pivoting: bool) -> Results:
     if not a.size:
         return (a, np.zeros(0, a.dtype), np.arange(columns, dtype=np.int32))[: 2 + pivoting]
     if not pivoting:
-        return _routine("geqrf", a.dtype)(a, lwork=_BLOCK * columns)[:2]
-    packed, order, taus, *_ = _routine("geqp3", a.dtype)(a, lwork=_BLOCK * (columns + 1))
+        return _routine("geqrf", a.dtype)(a, lwork=BLOCK * columns)[:2]
+    packed, order, taus, *_ = _routine("geqp3", a.dtype)(a, lwork=BLOCK * (columns + 1))
     return packed, taus, order.astype(np.int32) - 1
 
 
 def householder_product(a: np.ndarray, taus: np.ndarray) -> Results:
     if not taus.size:
         return [np.eye(*a.shape, dtype=a.dtype)]
-    return _routine("orgqr", a.dtype)(a, taus, lwork=_BLOCK * a.shape[1])[:1]
+    return _routine("orgqr", a.dtype)(a, taus, lwork=BLOCK * a.shape[1])[:1]
 
 
 def eigh_workspace(size: int, vectors: bool) -> int:
-    return _BLOCK * size + (2 * size * size + 6 * size + 1 if vectors else 0)
+    return BLOCK * size + (2 * size * size + 6 * size + 1 if vectors else 0)
 
 
 def eigh(a: np.ndarray, *, lower: bool, vectors: bool) -> Results:
@@ -189,7 +189,7 @@ def eig(a: np.ndarray, *, left: bool, right: bool) -> Results:
 
 @_finite
 def schur(a: np.ndarray) -> Results:
-    form, *_, vectors, _, info = _routine("gees", a.dtype)(lambda *_: 0, a, lwork=_BLOCK * len(a))
+    form, *_, vectors, _, info = _routine("gees", a.dtype)(lambda *_: 0, a, lwork=BLOCK * len(a))
     return None if info else (form, vectors)
 
 
@@ -202,4 +202,4 @@ def hessenberg(a: np.ndarray) -> Results:
 def tridiagonal(a: np.ndarray, *, lower: bool) -> Results:
     if len(a) == 1:
         return a, a[0].real, np.zeros(0, a.real.dtype), np.zeros(0, a.dtype)
-    return _routine("sytrd", a.dtype)(a, lower=lower, lwork=_BLOCK * len(a))[:4]
+    return _routine("sytrd", a.dtype)(a, lower=lower, lwork=BLOCK * len(a))[:4]
