@@ -231,3 +231,27 @@ def test_the_pool_is_bounded(monkeypatch):
     arrays = [memory.allocator(2**20)((2**20,), np.dtype(np.uint8)) for _ in range(50)]
     arrays.clear()
     assert 0 < sum(len(block) for blocks in memory._free.values() for block in blocks) <= 2**22
+
+
+@on_linux
+def test_code_links_when_the_free_pages_lie_far_apart():
+    code = """
+        import ctypes, mmap
+        x, libc = np.arange(64.0), ctypes.CDLL(None)
+        minijax.jit(jnp.cos)(x)
+        libc.mmap.restype = size = ctypes.c_size_t
+
+        def reserve(count):
+            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+            return libc.mmap(None, size(count), 0, flags, -1, size(0))
+
+        start = reserve(300 << 30)
+        for count in (1 << 20, mmap.PAGESIZE):
+            while start < reserve(count) < 2**63:  # until the gaps above are full
+                pass
+        for n in range(1, 100):
+            libc.munmap(size(start + (3 * n << 30)), size(mmap.PAGESIZE))
+        functions = [minijax.jit(lambda x, n=n: jnp.tanh(x / n)) for n in range(1, 20)]
+        print(all(np.allclose(f(x), np.tanh(x / n)) for n, f in enumerate(functions, 1)))
+    """
+    assert run(code) == "True"

@@ -127,7 +127,11 @@ class Target:
         # A linker keeps some 10 KB for each library until it dies, with the last of them.
         if (number := next(self.names)) % LIBRARIES_PER_LINKER == 0:
             with self._machine(2) as machine:
-                self.linker = llvm().create_lljit_compiler(machine, suppress_errors=True)
+                # JITLink maps code and its constants together. The default linker maps them
+                # apart, and aborts the process when they land more than 2 GiB from each other.
+                self.linker = llvm().create_lljit_compiler(
+                    machine, use_jit_link=True, suppress_errors=True
+                )
         return Library(builder.link(self.linker, f"library{number}"))
 
     def compile(
