@@ -21,6 +21,7 @@ from minijax.lowering.passes.contraction import contract
 from minijax.lowering.passes.dead_code import remove_dead_code
 from minijax.lowering.passes.empty_arrays import remove_empty
 from minijax.lowering.passes.hoisting import hoist_invariants
+from minijax.lowering.passes.late_updates import update_late
 from minijax.lowering.passes.long_reductions import split_long_reduction
 from minijax.lowering.passes.long_scans import split_long_scan
 from minijax.lowering.passes.long_scatters import split_long_scatter
@@ -390,3 +391,30 @@ def test_a_long_scatter_is_dealt_out(count, window):
     np.testing.assert_array_equal(
         minijax.jit(scatter)(*arguments), scatter(*map(jnp.array, arguments))
     )
+
+
+def test_an_update_waits_for_the_reads_of_the_old_array():
+    def step(i, carry):
+        old, total = carry
+        new = old.at[i].set(total)
+        return new, total + new[i // 2] + old[i]
+
+    def function(x):
+        return lax.fori_loop(0, 40, step, (x, x[0]))
+
+    body = only_loop(checked(update_late, function, whole(50))).params["body"]
+    names = [each.opcode.name for each in body.instructions]
+    assert [x for x in names if x in ("gather", "scatter")] == ["gather", "scatter", "gather"]
+
+
+def test_effects_keep_their_order_behind_a_late_update():
+    seen = []
+
+    def function(x, i):
+        minijax.debug.callback(lambda y: seen.append(y.sum()), x.at[i].set(5))
+        minijax.debug.callback(seen.append, i)
+        return x[i]
+
+    arguments = np.ones(9, np.float32), np.int32(2)
+    evaluate(update_late(graph_of(function, *arguments)), *arguments)
+    assert seen == [13, 2]

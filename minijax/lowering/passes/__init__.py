@@ -19,6 +19,7 @@ from minijax.lowering.passes.dead_code import remove_dead_code
 from minijax.lowering.passes.dense_updates import select_dense_update
 from minijax.lowering.passes.empty_arrays import remove_empty
 from minijax.lowering.passes.hoisting import hoist_invariants
+from minijax.lowering.passes.late_updates import update_late
 from minijax.lowering.passes.long_reductions import split_long_reduction
 from minijax.lowering.passes.movement import simplify_movement
 from minijax.lowering.passes.powers import expand_power
@@ -62,5 +63,5 @@ def optimize(
     if any(each.opcode in special for each in computation.all_instructions()):
         computation = apply(computation, expand_for_device)
     computation = apply(run(computation, split_complex), *LOCAL_RULES)
-    computation = run(computation, hoist_invariants, remove_dead_code)
+    computation = run(computation, hoist_invariants, remove_dead_code, update_late)
     return run(computation, agree_first, combine_sums, agree_first, contract)
