@@ -68,7 +68,9 @@ def located(message: str) -> str:
 def warn(message: str) -> None:
     """Issue a `UserWarning` that points at the user's line."""
     frame, level = sys._getframe(), 1
-    while frame.f_code.co_filename.startswith(LIBRARY_FOLDER) and frame.f_back:
+    while (
+        frame.f_code.co_filename.startswith((LIBRARY_FOLDER, functools.__file__)) and frame.f_back
+    ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
 

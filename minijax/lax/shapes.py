@@ -36,8 +36,9 @@ def integers(values: Iterable[Any]) -> Shape:
     return tuple(map(operator.index, values))
 
 
-def _as_shape(shape: Any) -> Shape:
-    return integers(shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape])
+def one_or_many(values: Any) -> Shape:
+    """As `integers`, but a lone one is allowed too."""
+    return integers(values if isinstance(values, Sequence) or np.ndim(values) else [values])
 
 
 def full(
@@ -47,7 +48,7 @@ def full(
     value = as_array(fill_value) if dtype is None else convert_element_type(fill_value, dtype)
     if value.ndim:
         raise TypeError(f"full: the fill value must be a scalar, not {value.aval}.")
-    return broadcast_to(placed(value, sharding), _as_shape(shape))
+    return broadcast_to(placed(value, sharding), one_or_many(shape))
 
 
 def full_like(
@@ -61,7 +62,7 @@ def full_like(
     like, sharding = abstract_value(x), sharding or committed_device(x)
     value = full((), fill_value, like.dtype if dtype is None else dtype, sharding=sharding)
     value = convert(value, value.dtype, like.weak_type and dtype is None)
-    return varying_like(broadcast_to(value, like.shape if shape is None else _as_shape(shape)), x)
+    return varying_like(broadcast_to(value, like.shape if shape is None else one_or_many(shape)), x)
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike, *, out_sharding: Any = None) -> Array:
@@ -78,7 +79,7 @@ def broadcasted_iota(
     dtype: DTypeLike, shape: Sequence[int], dimension: int, *, out_sharding: Any = None
 ) -> Array:
     """An array in which each element is its own position along `dimension`."""
-    dtype, shape = dtypes.canonicalize(dtype), _as_shape(shape)
+    dtype, shape = dtypes.canonicalize(dtype), one_or_many(shape)
     axis = canonical_axis(dimension, len(shape))
     return convert(movement.iota(dtypes.real_part(dtype), shape, axis), dtype)
 
@@ -132,7 +133,7 @@ def reshape(
 ) -> Array:
     """The same elements in another shape, after a transposition by `dimensions` if given."""
     x = as_array(operand) if dimensions is None else transpose(operand, dimensions)
-    return movement.reshape(x, _as_shape(new_sizes))
+    return movement.reshape(x, one_or_many(new_sizes))
 
 
 def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:

@@ -233,3 +233,9 @@ def test_on_the_gpu(simulator):  # noqa: F811
         result = compiled(X, Y.T)
         assert result.device.platform == minijax.explain(compiled).platform == platform
         np.testing.assert_allclose(result, np.sin(X @ Y.T), atol=1e-6)
+
+
+def test_a_shape_or_axes_may_be_one_integer_or_an_array():
+    b = ComputationBuilder("total")
+    total = b.reduce(b.parameter(3, np.float32), "add", np.array([0]))
+    assert b.build(total).compile()(np.float32([1, 2, 4])) == 7

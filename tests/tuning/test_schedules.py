@@ -139,3 +139,9 @@ def test_an_illegal_product_schedule_is_refused():
 def test_a_field_of_the_wrong_type_is_refused(choices):
     with pytest.raises(ScheduleError, match=r"must be|named by strings"):
         NestSchedule(**choices)
+
+
+@pytest.mark.parametrize("choices", [{"parallel": [1]}, {"nests": [[]]}])
+def test_a_field_that_cannot_be_hashed_is_refused(choices):
+    with pytest.raises(ScheduleError, match=r"must be one of|is no NestSchedule"):
+        KernelSchedule(split=1, **choices)

@@ -165,6 +165,8 @@ def test_a_damaged_line_is_skipped_with_a_warning(clock, log):
     with pytest.warns(UserWarning) as caught:
         assert schedule_of(gram) == winner
     assert [str(each.message).split()[2] for each in caught] == ["1", "2", "3", "4"]
+    assert "needs a newer minijax" in str(caught[2].message)
+    assert {each.filename for each in caught} == {__file__}
 
 
 def test_a_log_of_version_1_opens_whole(log):

@@ -25,7 +25,7 @@ from minijax.core.source import Function, entry_point, user_source
 from minijax.core.staging import stage_closed
 from minijax.core.trace import Primitive
 from minijax.lax.reductions import reduce_by
-from minijax.lax.shapes import integers
+from minijax.lax.shapes import integers, one_or_many
 from minijax.lowering.hlo.graph import Instruction, branch_p, loop_p, multiply_add, new_parameter
 from minijax.lowering.lower import Lowering
 from minijax.primitives import bitwise, elementwise, indexing, transcendental
@@ -155,7 +155,7 @@ class ComputationBuilder:
     @_operation
     def parameter(self, shape: Sequence[int], dtype: DTypeLike, name: str | None = None) -> Value:
         """The next argument. Its `name` labels it in pictures."""
-        instruction = new_parameter(ShapedArray(integers(shape), _dtype(dtype)))
+        instruction = new_parameter(ShapedArray(one_or_many(shape), _dtype(dtype)))
         self._parameters[instruction] = str(name or f"parameter {len(self._parameters)}")
         return Value(self, instruction)
 
@@ -333,9 +333,7 @@ class ComputationBuilder:
         combiner = _choice(operation, {each.name: each for each in REDUCTIONS.values()})
 
         def reduced(x: Array) -> Array:
-            given = (
-                range(x.ndim) if axes is None else axes if isinstance(axes, Sequence) else [axes]
-            )
+            given = range(x.ndim) if axes is None else one_or_many(axes)
             return reduce_by(combiner, x, [canonical_axis(axis, x.ndim) for axis in given])
 
         return self._apply(reduced, x)

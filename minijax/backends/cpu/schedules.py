@@ -114,18 +114,19 @@ class KernelSchedule:
     def __post_init__(self) -> None:
         _normalize(self, "split", operator.index, "an integer")
         _normalize(self, "nests", tuple, "a sequence")
+        _require_among("parallel", self.parallel, (False, True))
+        for nest in self.nests:
+            _require(isinstance(nest, NestSchedule | None), f"{nest!r} is no NestSchedule.")
 
     def check(self, kernel: Kernel) -> None:
         rows = extent_of(kernel.nests[0].variables[: kernel.depth])
         _require_among("split", self.split, range(1, rows + 1))
-        _require_among("parallel", self.parallel, (False, True))
         count = len(kernel.nests)
         _require(
             len(self.nests) in (0, count), f"The kernel has {count} nests, not {len(self.nests)}."
         )
         for schedule, nest in zip(self.nests, kernel.nests):
             if schedule is not None:
-                _require(isinstance(schedule, NestSchedule), f"{schedule!r} is no NestSchedule.")
                 schedule.check(nest)
 
 
@@ -155,6 +156,8 @@ class ProductSchedule:
     def __post_init__(self) -> None:
         for name in ("rows", "columns", "depth", "tile_rows", "tile_vectors", "unroll"):
             _normalize(self, name, operator.index, "an integer")
+        for name in ("swap", "reorder", "pack_left", "pack_right", "parallel"):
+            _require_among(name, getattr(self, name), self.ranges()[name])
 
     def check(self, product: Product) -> None:
         for name, allowed in self.ranges().items():

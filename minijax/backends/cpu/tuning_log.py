@@ -59,15 +59,20 @@ class TuningLog:
             self.schedules, self._lines_read = {}, 0
         start, self._lines_read, self._size_read = self._lines_read, len(lines), size
         for number, line in enumerate(lines[start:], start + 1):
+            place = f"line {number} of {self.path}"
             try:
-                if line.strip():
-                    self._take(json.loads(line))
+                if not line.strip():
+                    continue
+                if (version := (record := json.loads(line))["version"]) > FORMAT_VERSION:
+                    warn(f"Skipping {place}: its format {version} needs a newer minijax.")
+                else:
+                    self._take(record)
             except (ValueError, KeyError, TypeError, RecursionError) as error:
-                warn(f"Skipping line {number} of {self.path}, which is damaged: {error!r:.200}")
+                warn(f"Skipping {place}, which is damaged: {error!r:.200}")
 
     def _take(self, record: dict[str, Any]) -> None:
         if record["version"] != FORMAT_VERSION:
-            raise ValueError(f"its format version {record['version']} is not {FORMAT_VERSION}")
+            raise ValueError(f"there is no format {record['version']}")
         schedule = None if record["schedule"] is None else from_record(record["schedule"])
         if record["cpu"] == self.cpu:
             self.schedules[record["kernel"]] = schedule
