@@ -1,4 +1,4 @@
-"""Sorting a short axis without a library call, by counting.
+"""Sorting a short axis, and finding the least few of any axis, without a library call.
 
 An element's rank is the number of elements that come before it. That takes n * n comparisons, but
 no branches, so it vectorises across a batch and stays inside a compiled loop.
@@ -6,18 +6,22 @@ no branches, so it vectorises across a batch and stays inside a compiled loop.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from minijax.core.array import Array
-from minijax.core.dtypes import INT32
+from minijax.core.array import Array, scalar
+from minijax.core.dtypes import INT32, extremes
 from minijax.primitives.bitwise import and_, not_, or_
-from minijax.primitives.broadcasting import broadcast_in_dim, reduce_sum, without
+from minijax.primitives.broadcasting import broadcast_in_dim, broadcast_to, reduce_sum, without
 from minijax.primitives.elementwise import convert, eq, ge, imag, lt, real, select
-from minijax.primitives.movement import iota
-from minijax.primitives.sorting import sort_p, take_along
+from minijax.primitives.movement import iota, move_axis, slice_axis
+from minijax.primitives.reductions import reduce_min
+from minijax.primitives.sorting import least_p, sort, sort_p, take_along
+from minijax.transforms.control.scan import scan_flat
 
 LONGEST_COUNTED = 32
 MOST_PAIRS = 2**15  # of a longer axis; so many comparisons take as long as a library call
+MOST_ROUNDS = 64  # passes over an axis; a sort costs more than so many
 
 
 def precedes(x: Array, y: Array) -> Array:
@@ -53,4 +57,27 @@ def _sort_by_counting(*operands: Array, axis: int, num_keys: int) -> Any:
     return [take_along(x, order, axis) for x in operands]
 
 
-sort_p.decompose = _sort_by_counting
+def _least(key: Array, *, count: int) -> Array:
+    """Each round finds the first element that comes after the previous round's."""
+    rows, last, length = key.shape[:-1], key.ndim - 1, key.shape[-1]
+    if not (key.size and 0 < count <= min(MOST_ROUNDS, length // 6)):
+        return slice_axis(sort([key, iota(INT32, key.shape, last)], last)[1], last, 0, count)
+    lowest, highest = extremes(key.dtype)
+
+    def spread(x: Array) -> Array:
+        return broadcast_in_dim(x, key.shape, range(last))
+
+    def next_least(carry: Sequence[Array], _: Any) -> list[Array]:
+        (value, position), positions = carry, iota(INT32, key.shape, last)
+        is_tied = and_(eq(key, spread(value)), lt(spread(position), positions))
+        least = reduce_min(select(or_(lt(spread(value), key), is_tied), key, highest), [last])
+        passed = select(eq(least, value), position, -1)
+        is_it = and_(eq(key, spread(least)), lt(spread(passed), positions))
+        first = reduce_min(select(is_it, positions, length), [last])
+        return [least, first, first]
+
+    start = [broadcast_to(x, rows) for x in (scalar(lowest, key.dtype), scalar(-1, INT32))]
+    return move_axis(scan_flat(next_least, start, [], count)[-1], 0, last)
+
+
+sort_p.decompose, least_p.decompose = _sort_by_counting, _least

@@ -14,7 +14,7 @@ from minijax.primitives import sorting
 from minijax.primitives.bitwise import not_, xor
 from minijax.primitives.broadcasting import broadcast_in_dim, check_kind
 from minijax.primitives.elementwise import add, bitcast, lt, mul, select, stop_gradient
-from minijax.primitives.movement import iota, move_axis, pad_axis, reshape, slice_axis
+from minijax.primitives.movement import iota, move_axis, pad_axis, reshape
 from minijax.primitives.reductions import reduce_min
 
 __all__ = ["approx_max_k", "approx_min_k", "sort", "sort_key_val", "top_k"]
@@ -54,13 +54,12 @@ def _least_positions(key: Array, k: int) -> Array:
     """The positions of the `k` least keys along the last axis, least first, and earliest first.
 
     A long axis is cut into chunks. The k chunks with the least minima hold all k answers, so only
-    the minima and those chunks are sorted.
+    the minima and those chunks are searched.
     """
     *rows, length = key.shape
     last, chunk = len(rows), math.isqrt(length // max(k, 1))
-    if chunk < 8 or not (k and key.size):
-        _, order = sorting.sort([key, iota(dtypes.INT32, key.shape, last)], last)
-        return slice_axis(order, last, 0, k)
+    if chunk < 16 or not (k and key.size):
+        return sorting.least_p.bind(key, count=k)
     chunk = 1 << (chunk.bit_length() - 1)
     key = pad_axis(key, dtypes.extremes(key.dtype)[1], last, 0, -length % chunk)
     minima = reduce_min(reshape(key, (*rows, key.shape[-1] // chunk, chunk)), [last + 1])
@@ -68,8 +67,8 @@ def _least_positions(key: Array, k: int) -> Array:
     shape = (*rows, k, chunk)
     firsts = broadcast_in_dim(mul(chosen, chunk), shape, range(last + 1))
     candidates = reshape(add(firsts, iota(dtypes.INT32, shape, last + 1)), (*rows, k * chunk))
-    _, order = sorting.sort([sorting.take_along(key, candidates, last), candidates], last)
-    return slice_axis(order, last, 0, k)
+    best = sorting.least_p.bind(sorting.take_along(key, candidates, last), count=k)
+    return sorting.take_along(candidates, best, last)
 
 
 def _first_k(name: str, x: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:

@@ -114,3 +114,17 @@ def sort(operands: Sequence[Array], axis: int, num_keys: int = 1) -> list[Array]
             results[position : position + 2] = [complex_(*results[position : position + 2])]
             return results
     return sort_p.bind(*operands, axis=axis, num_keys=num_keys)
+
+
+def _least_shape(key: ShapedArray, *, count: int) -> ShapedArray:
+    check_kind("top_k", key, dtypes.BITS)
+    return ShapedArray((*key.shape[:-1], count), dtypes.INT32)
+
+
+# The positions of the `count` least integers along the last axis, as a stable sort orders them.
+least_p: Primitive = Primitive(
+    "least",
+    shape=_least_shape,
+    numpy=lambda key, *, count: _stable_order(key)[..., :count].astype(np.int32),
+    batch=lambda mapped, operands, batched, *, count: least_p.bind(*operands, count=count),
+)
