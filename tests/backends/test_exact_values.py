@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import minijax
+import minijax.numpy as jnp
 from minijax import lax
 
 CASES = [
@@ -45,3 +46,17 @@ def test_float_remainder(dtype, spread):
         actual, expected = np.asarray(minijax.jit(lax.rem)(x, y)), np.fmod(x, y)
     np.testing.assert_array_equal(actual, expected)
     assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.float64])
+def test_logic_on_comparisons_of_any_width(dtype):
+    def function(m, x, y, flags):
+        near = ~((x > 2) ^ (y < 1)) | (flags & (x == y))
+        return m.where(near & (y[0] >= 0) & (m.arange(len(x)) % 3 > 0), x, -x), near | flags
+
+    x, y, flags = np.random.default_rng(0).integers(0, 5, (3, 1003))
+    args = x.astype(dtype), y.astype(np.float32), flags > 2
+    with minijax.enable_x64():
+        actual = minijax.jit(lambda *args: function(jnp, *args))(*args)
+    for found, expected in zip(actual, function(np, *args)):
+        np.testing.assert_array_equal(found, expected)

@@ -10,6 +10,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from minijax.backends.cpu.masks import emit_on_masks
 from minijax.backends.cpu.tiling import Tiling
 from minijax.backends.cpu.vectorizing import LONGEST_SHUFFLED_STRIDE
 from minijax.backends.llvm.scope import Scope
@@ -89,6 +90,10 @@ class VectorScope(Scope):
                         for n in range(side)
                     ]
                     self.known.update(zip(columns, b.transposed(rows)))
+
+    def _emit(self, each: Expression) -> Value:
+        value = emit_on_masks(self, each, self.lanes)
+        return super()._emit(each) if value is None else value
 
     # Indices
 
