@@ -117,3 +117,20 @@ def test_a_chain_of_products_reuses_two_temporaries():
         homes = {buffer.home for buffer in (*step.reads(), *step.writes())} & set(program.offsets)
         starts = sorted(program.offsets[home] for home in homes)
         assert all(np.diff(starts) >= x.nbytes)
+
+
+def test_a_gather_of_scalars_is_stored_before_it_is_broadcast():
+    def distances(x, order):
+        return x[order][:, None] - x[order]
+
+    program = program_of(distances, normal(200), np.arange(200, dtype=np.int32)[::-1].copy())
+    assert [step.nests[0].size for step in program.steps] == [200, 200 * 200]
+
+
+def test_stacked_values_are_each_computed_once():
+    def rates(x):
+        return jnp.stack([sum(jnp.exp(x / (n + m)) for m in (3, 6, 9, 12)) for n in range(3)], 1)
+
+    program_of(rates, normal(1000))
+    (kernel,) = minijax.explain(rates, normal(1000)).kernels
+    assert dict(kernel.schedule.nests[0].unroll) == {"i1": 3}

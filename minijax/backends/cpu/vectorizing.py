@@ -75,6 +75,12 @@ def _unrolled_size(nest: Nest, unrolled: Sequence[Variable]) -> int:
     return size
 
 
+def _can_unroll(nest: Nest, loops: Sequence[Variable]) -> bool:
+    """A large nest can if it hardly grows, as when its steps only choose among stacked values."""
+    size = _unrolled_size(nest, loops)
+    return size <= UNROLLING_BUDGET or 2 * size <= 3 * _unrolled_size(nest, ())
+
+
 def _cost_per_element(nest: Nest, variable: Variable, lanes: int, operations: int) -> float:
     active = variable.extent / -(-variable.extent // lanes)
     steps = extent_of(nest.reduced)
@@ -83,7 +89,7 @@ def _cost_per_element(nest: Nest, variable: Variable, lanes: int, operations: in
         cost += _access_cost(_lane_stride(load.index, variable, lanes), active, False)
     last = nest.variables[-1]
     is_short = last is not variable and last.extent <= 4 and not nest.ordered
-    if is_short and _unrolled_size(nest, [last]) <= UNROLLING_BUDGET:
+    if is_short and _can_unroll(nest, [last]):
         # It will be unrolled, and its steps then share all that does not depend on it.
         shared = sum(last not in each.variables for each in nest.expressions)
         cost *= 1 - shared / len(nest.expressions) * (1 - 1 / last.extent)
@@ -167,7 +173,7 @@ def _cheapest(nest: Nest) -> Plan:
         elif (
             variable in nest.ordered
             or variable.extent > 8
-            or _unrolled_size(nest, [variable, *unrolled]) > UNROLLING_BUDGET
+            or not _can_unroll(nest, [variable, *unrolled])
         ):
             break
         else:
@@ -175,7 +181,7 @@ def _cheapest(nest: Nest) -> Plan:
     if nest.reduced and not (unrolled or nest.ordered) and vector and vector not in nest.reduced:
         # The few totals beside each lane's own share what they load.
         beside = nest.variables[nest.variables.index(vector) + 1 : -len(nest.reduced)]
-        if extent_of(beside) <= 4 and _unrolled_size(nest, beside) <= UNROLLING_BUDGET:
+        if extent_of(beside) <= 4 and _can_unroll(nest, beside):
             unrolled = list(beside)
     if not unrolled and (jammed := _jammed(nest, vector, lanes, operations)):
         return jammed

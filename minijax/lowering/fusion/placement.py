@@ -74,6 +74,13 @@ def _is_free(instruction: Instruction) -> bool:
     return instruction.opcode in MOVEMENT and instruction.opcode not in (*BORDERED, gather_p)
 
 
+def _gathers_lane_by_lane(instruction: Instruction) -> bool:
+    if instruction.opcode is not gather_p:
+        return False
+    windows = max((start.aval.size for start in instruction.operands[1:]), default=1)
+    return windows > 1 and instruction.aval.size < 8 * windows
+
+
 def _cones(computation: Computation) -> dict[Instruction, Cone | None]:
     """For each instruction, its cone, or None if it is too dear to compute twice."""
     cones: dict[Instruction, Cone | None] = dict.fromkeys(computation.parameters)
@@ -167,7 +174,9 @@ def choose_stored(computation: Computation) -> tuple[set[Instruction], set[Instr
             return True
         if _is_free(instruction):
             return False
-        if len(reads) > MOST_READERS:
+        if len(reads) > MOST_READERS or (
+            _gathers_lane_by_lane(instruction) and any(r.repeats and not r.is_scalar for r in reads)
+        ):
             return True
         if opcode in BORDERED and (
             len(instruction.operands) > MOST_SELECTED_PARTS or any(r.whole_vectors for r in reads)
