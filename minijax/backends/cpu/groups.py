@@ -98,8 +98,12 @@ class _Layout:
         loops, strides = self.division.loops, self.division.strides
         largest = max(loops, key=work_of)
         within = [loop for loop in largest.variables if loop is not loops[largest]]
-        gathered = (n for x, n in self.streams.items() if strides[x] > LONGEST_SHUFFLED_STRIDE)
-        return not any(map(_fills_vectors, within)) and 4 * sum(gathered) <= self.work
+        wide = {buffer for buffer, stride in strides.items() if stride > LONGEST_SHUFFLED_STRIDE}
+        gathered = sum(count for buffer, count in self.streams.items() if buffer in wide)
+        # Code that takes a state apart has only the examples to run in lanes, whatever the layout.
+        apart = (nest for nest in loops if len(nest.variables) == 1)
+        gathered -= sum(nest.size for nest in apart for x, _ in accesses(nest) if x in wide)
+        return not any(map(_fills_vectors, within)) and 4 * gathered <= self.work
 
     def is_even(self) -> bool:
         """Whether all examples have equal parts of each own buffer."""
