@@ -188,6 +188,18 @@ def pad(w):
     w.emit(f"lax.pad({x}, {w.like((), x.dtype)}, {padding})")
 
 
+@operation(1)
+def padded_sum(w):
+    """As in the gradient of taking an array apart."""
+    x = w.pick(NUMBER, 1)
+    axis, count, terms = w.axis(x), w.between(2, 4), []
+    for _ in range(w.between(3, 5)):
+        padding, before = [(0, 0)] * x.ndim, w.between(0, count - 1)
+        padding[axis] = before * x.shape[axis], (count - 1 - before) * x.shape[axis]
+        terms.append(f"jnp.pad({x} * {w.choice(1, 2, 3)}, {padding})")
+    w.emit(" + ".join(terms), 15 * x.bound)
+
+
 @operation(3)
 def concatenate(w):
     x = w.pick(rank=1)
@@ -289,7 +301,7 @@ def sort(w):
     x = w.pick(ORDERED, 1)
     if x.size and w.chance(0.3):
         x = w.emit(f"{x} + 0.0") if x.kind == "f" else x
-        w.emit(f"lax.top_k({x}, {w.between(1, min(4, x.shape[-1]))})[{w.between(0, 1)}]")
+        w.emit(f"lax.top_k({x}, {w.between(1, min(9, x.shape[-1]))})[{w.between(0, 1)}]")
     else:
         w.emit(f"jnp.{w.choice('sort', 'argsort')}({x}, axis={w.axis(x)})")
 

@@ -26,6 +26,7 @@ from minijax.lowering.passes.long_reductions import split_long_reduction
 from minijax.lowering.passes.long_scans import split_long_scan
 from minijax.lowering.passes.long_scatters import split_long_scatter
 from minijax.lowering.passes.movement import simplify_movement
+from minijax.lowering.passes.padded_sums import join_padded_sums
 from minijax.lowering.passes.powers import expand_power
 from minijax.lowering.passes.small_products import expand_small_product
 from minijax.primitives.reductions import RUNNING
@@ -418,3 +419,38 @@ def test_effects_keep_their_order_behind_a_late_update():
     arguments = np.ones(9, np.float32), np.int32(2)
     evaluate(update_late(graph_of(function, *arguments)), *arguments)
     assert seen == [13, 2]
+
+
+def sum_of_pads(random, places, others, fill=0.0):
+    """A function that adds padded blocks of its argument, and whole copies, in a random tree."""
+
+    def function(x):
+        terms = [x[n] for n in range(others)]
+        for n, (rows, columns) in enumerate(places, others):
+            block = x[n, : rows[1] - rows[0], : columns[1] - columns[0]]
+            padding = [(rows[0], 4 - rows[1], 0), (columns[0], 6 - columns[1], 0)]
+            terms.append(lax.pad(block, np.float32(fill), padding))
+        while len(terms) > 1:
+            random.shuffle(terms)
+            terms.append(terms.pop() + terms.pop())
+        return terms[0]
+
+    return function
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_sum_of_separate_pads_keeps_every_bit(seed):
+    random, blocks = np.random.default_rng(seed), [(0, 1), (1, 3), (4, 5)]
+    places = [((n % 2, n % 2 + 1), blocks[n % 3]) for n in range(3 + seed % 11)]
+    x = random.choice(np.float32([-0.0, -0.0, -0.0, 1, -1, 1e8, -1e8, 0.1]), (20, 4, 6))
+    after = checked(join_padded_sums, sum_of_pads(random, places, seed % 4), x)
+    assert not any(
+        each.opcode.name == "pad" and each.shape == (4, 6) for each in after.instructions
+    )
+
+
+@pytest.mark.parametrize(("last", "fill"), [((2, 4), 0.0), ((3, 4), -0.0), ((3, 4), 1.0)])
+def test_pads_that_overlap_or_are_not_zero_stay(last, fill):
+    places = [((0, 4), columns) for columns in ((0, 1), (1, 3), last)]
+    function = sum_of_pads(np.random.default_rng(0), places, 0, fill)
+    assert counts(checked(join_padded_sums, function, whole(3, 4, 6)))["pad"] == 3

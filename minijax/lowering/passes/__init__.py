@@ -22,6 +22,7 @@ from minijax.lowering.passes.hoisting import hoist_invariants
 from minijax.lowering.passes.late_updates import update_late
 from minijax.lowering.passes.long_reductions import split_long_reduction
 from minijax.lowering.passes.movement import simplify_movement
+from minijax.lowering.passes.padded_sums import join_padded_sums
 from minijax.lowering.passes.powers import expand_power
 from minijax.lowering.passes.reports import PassReport, compare, counted
 from minijax.lowering.passes.small_products import expand_small_product
@@ -62,6 +63,6 @@ def optimize(
     computation, special = run(computation, remove_dead_code), device_rules or {}
     if any(each.opcode in special for each in computation.all_instructions()):
         computation = apply(computation, expand_for_device)
-    computation = apply(run(computation, split_complex), *LOCAL_RULES)
+    computation = apply(run(computation, split_complex, join_padded_sums), *LOCAL_RULES)
     computation = run(computation, hoist_invariants, remove_dead_code, update_late)
     return run(computation, agree_first, combine_sums, agree_first, contract)
