@@ -200,6 +200,20 @@ def padded_sum(w):
     w.emit(" + ".join(terms), 15 * x.bound)
 
 
+@operation(2)
+def repeated_layer(w):
+    """Kernels that differ in little but where they read, so that some share their code."""
+    x = w.pick(NUMBER, 1)
+    axis = w.axis(x)
+    require(x.shape[axis] > 2)
+    size, total = w.between(1, x.shape[axis] - 2), None
+    for _ in range(w.between(3, 5)):
+        start = w.between(0, x.shape[axis] - size)
+        part = f"lax.slice_in_dim({x}, {start}, {start + size}, axis={axis}) * {w.choice(2, 2, 3)}"
+        total = f"lax.optimization_barrier({total} - {part})" if total else part
+    w.emit(total, 15 * x.bound)
+
+
 @operation(3)
 def concatenate(w):
     x = w.pick(rank=1)

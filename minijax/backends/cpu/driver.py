@@ -19,14 +19,13 @@ from minijax.backends.cpu.group_tasks import WORK_BETWEEN_POLLS, define_poll, gr
 from minijax.backends.cpu.kernels import (
     Task,
     emit_whole,
-    kernel_task,
     kernel_work,
     needs_blocks,
 )
 from minijax.backends.cpu.lapack_tasks import lapack_task, largest_matrix
-from minijax.backends.cpu.products import product_task
 from minijax.backends.cpu.schedules import Schedule
 from minijax.backends.cpu.scope import VectorScope
+from minijax.backends.cpu.task_table import TaskTable
 from minijax.backends.llvm.builder import Module
 from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.abstract import ShapedArray
@@ -70,8 +69,9 @@ class Driver:
         self.b = b = self.module.function([POINTER], INT64)
         self.constants: dict[Buffer, int] = {}
         self.swapped: dict[Buffer, Value] = {}  # where the address is of a buffer that moves
+        self.tasks = TaskTable(self.module, program.make)
         self.calls: list[LibraryCall] = []
-        self.names: dict[str, str] = {}  # of tasks, by their code, so equal ones are built once
+        self.names: dict[str, str] = {}  # of tasks, by their code
         arrays = dict.fromkeys([*program.inputs, *program.outputs])
         self.positions = {buffer: position for position, buffer in enumerate(arrays)}
         self.module.to_registers = any(
@@ -136,8 +136,12 @@ class Driver:
             return self._constant(self.constants.setdefault(home, len(self.constants)))
         return self._array(1 + self.positions[home])
 
-    def _pass(self, first: Value, buffers: Sequence[Buffer]) -> None:
-        for slot, value in enumerate([first, *map(self.address, buffers)]):
+    def _pass(self, first: Value, buffers: Sequence[Buffer], shifts: Sequence[int] = ()) -> None:
+        addresses = [
+            self.b.element(self.address(buffer), UINT8, shift)
+            for buffer, shift in zip(buffers, shifts or [0] * len(buffers))
+        ]
+        for slot, value in enumerate([first, *addresses]):
             self.b.store(self.b.element(self.arguments, POINTER, slot), value)
 
     def _steps(self, steps: Sequence[Step], in_loop: bool) -> int:
@@ -172,19 +176,15 @@ class Driver:
 
     def _kernel(self, kernel: Kernel, in_loop: bool) -> int:
         b, make, given = self.b, self.program.make, self.schedules.get(kernel)
-        if isinstance(kernel, Product):
-            return self._run_kernel(kernel, product_task(self.module, make, kernel, given))
         fits = len(b.lines) <= LONGEST_DRIVER and (in_loop or len(self.program.steps) == 1)
-        if given or needs_blocks(kernel) or not fits:
-            return self._run_kernel(kernel, kernel_task(self.module, make, kernel, given))
+        if given or not fits or isinstance(kernel, Product) or needs_blocks(kernel):
+            task = self.tasks.task(kernel, given)
+            self.schedules[kernel] = task.schedule
+            return self._run(task, b.constant(0, POINTER))
         addresses = {x.home: self.address(x) for x in dict.fromkeys(kernel.touched())}
         scope = VectorScope(b, lambda buffer: addresses[buffer.home])
         self.schedules[kernel] = emit_whole(make, scope, kernel)
         return kernel_work(kernel)
-
-    def _run_kernel(self, kernel: Kernel, task: Task) -> int:
-        self.schedules[kernel] = task.schedule
-        return self._run(task, self.b.constant(0, POINTER))
 
     def _grouped_loop(self, loop: GroupedLoop) -> int:
         b = self.b
@@ -205,7 +205,7 @@ class Driver:
         is_parallel = task.schedule is None or task.schedule.parallel
         threads = thread_count() if is_parallel and task.blocks > 1 and self.is_hosted else 1
         self.scratch_bytes = max(self.scratch_bytes, threads * task.scratch_bytes)
-        self._pass(self._in_arena(self.program.arena_bytes), task.buffers)
+        self._pass(self._in_arena(self.program.arena_bytes), task.buffers, task.shifts)
         if threads > 1:
             share = min(-(-task.blocks // threads), CHUNKS_PER_THREAD, 1 + task.work // CHUNK_WORK)
             b.call("parallel_for", [function, self.arguments, task.blocks, share, while_waiting])

@@ -41,6 +41,7 @@ class Task(NamedTuple):
     scratch_bytes: int  # for each worker
     work: int
     schedule: Schedule | None
+    shifts: Sequence[int] = ()  # bytes to add to the address of each buffer
 
 
 class TaskBuilder:

@@ -27,6 +27,8 @@ LOAD = "load"  # the buffer, which is read at `index`
 POSITION = "position"  # nothing: the value is `index`
 NOT_NEGATIVE = "not negative"  # nothing: the value is `index >= 0`
 
+LARGEST_FOLDED = 64  # elements of a constant; code never depends on what a larger one holds
+
 
 class Buffer:
     """Memory for one array. Buffers that share memory have the same `home`."""
@@ -46,6 +48,11 @@ class Buffer:
         if self._home:
             self._home = root
         return root
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether a load at a known place becomes the value itself."""
+        return self.value is not None and self.value.size <= LARGEST_FOLDED
 
     def move_into(self, other: Buffer) -> None:
         self.home._home = other.home
@@ -120,7 +127,7 @@ class Expressions:
         return known
 
     def load(self, buffer: Buffer, offset: Index) -> Expression:
-        if buffer.value is not None and not offset.terms:
+        if buffer.value is not None and buffer.is_folded and not offset.terms:
             return self.constant(buffer.value.flat[offset.constant], buffer.aval.dtype)
         return self._leaf(LOAD, buffer.aval.dtype, buffer, offset)
 
