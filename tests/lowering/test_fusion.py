@@ -134,3 +134,12 @@ def test_stacked_values_are_each_computed_once():
     program_of(rates, normal(1000))
     (kernel,) = minijax.explain(rates, normal(1000)).kernels
     assert dict(kernel.schedule.nests[0].unroll) == {"i1": 3}
+
+
+def test_dear_parts_of_a_stack_are_not_all_computed_for_each_row():
+    def step(q):
+        return q + jnp.stack([jnp.sin(q[1]), jnp.cos(q[2]), jnp.tanh(q[0])])
+
+    nests = [nest for each in program_of(step, normal(3, 50, 60)).steps for nest in each.nests]
+    with_sine = [x for x in nests if any(str(y.operation) == "sin" for y in x.expressions)]
+    assert [nest.size for nest in with_sine] == [50 * 60]

@@ -11,6 +11,7 @@ Storing is not the last word: `grouping` keeps many stored values in registers o
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Hashable
@@ -81,10 +82,11 @@ def _gathers_lane_by_lane(instruction: Instruction) -> bool:
     return windows > 1 and instruction.aval.size < 8 * windows
 
 
-def _cones(computation: Computation) -> dict[Instruction, Cone | None]:
+def _cones(
+    computation: Computation, uses: dict[Instruction, int]
+) -> dict[Instruction, Cone | None]:
     """For each instruction, its cone, or None if it is too dear to compute twice."""
     cones: dict[Instruction, Cone | None] = dict.fromkeys(computation.parameters)
-    uses = computation.use_counts()
     # The traffic of a test that only steers a select is judged with that select.
     tests = {x.operands[0] for x in computation.instructions if x.opcode is select_p}
     for instruction in computation.instructions:
@@ -152,6 +154,18 @@ def is_written_in_parts(instruction: Instruction) -> bool:
     return math.prod(instruction.shape[instruction.params["axis"] :]) > MOST_SELECTED_PARTS
 
 
+def _repeats_dear_parts(joined: Instruction, uses: dict[Instruction, int]) -> bool:
+    """Only the innermost loop is cut at borders. Any other computes every part at each step."""
+    if math.prod(joined.shape[joined.params["axis"] + 1 :]) < 16:
+        return False
+    work, pending = [0] * len(joined.operands), list(enumerate(joined.operands))
+    for number, each in itertools.islice(pending, LARGEST_NEST):
+        if uses[each] == 1 and element_rule(each):
+            work[number] += 8 if each.opcode in EXPENSIVE else each.opcode not in MOVEMENT
+            pending += [(number, operand) for operand in each.operands]
+    return sum(work) - max(work) > MOST_REPEATED_OPERATIONS
+
+
 def needs_memory(instruction: Instruction) -> bool:
     """Whether the instruction takes its operands as whole arrays."""
     return instruction.opcode.multiple_results or instruction.opcode.library
@@ -159,7 +173,7 @@ def needs_memory(instruction: Instruction) -> bool:
 
 def choose_stored(computation: Computation) -> tuple[set[Instruction], set[Instruction]]:
     """The instructions to store, and those among them that must be laid out row by row."""
-    cones = _cones(computation)
+    cones = _cones(computation, uses := computation.use_counts())
     pinned = set(computation.results)
     updated = {each.operands[0] for each in computation.instructions if each.opcode is scatter_p}
     accesses: dict[Instruction, set[Access]] = defaultdict(set)
@@ -182,7 +196,9 @@ def choose_stored(computation: Computation) -> tuple[set[Instruction], set[Instr
             len(instruction.operands) > MOST_SELECTED_PARTS or any(r.whole_vectors for r in reads)
         ):
             return True
-        if is_written_in_parts(instruction) and any(r.reshapes for r in reads):
+        if is_written_in_parts(instruction) and (
+            any(r.reshapes for r in reads) or _repeats_dear_parts(instruction, uses)
+        ):
             return True
         if opcode is convert_p and any(r.packs for r in reads):
             # Packing converts for free. But of a new value and its rounding, the smaller is stored.
