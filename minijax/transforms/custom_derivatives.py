@@ -132,7 +132,9 @@ def _detached(value: Any) -> Any:
     return tree_map(lambda leaf: stop_gradient(leaf) if isinstance(leaf, Tracer) else leaf, value)
 
 
-def _fitted(given: Any, primal: ShapedArray, describe: Callable[[], str]) -> Tangent:
+def _fitted(
+    given: Any, primal: ShapedArray, describe: Callable[[], str], error: type[Exception]
+) -> Tangent:
     """A tangent or cotangent that a user's rule gave, checked against its primal."""
     if isinstance(given, SymbolicZero):
         return None
@@ -140,7 +142,7 @@ def _fitted(given: Any, primal: ShapedArray, describe: Callable[[], str]) -> Tan
     if primal.kind not in dtypes.INEXACT or tangent.aval.kind == "0":
         return None
     if tangent.shape != primal.shape or not (tangent.dtype == primal.dtype or tangent.weak_type):
-        raise TypeError(
+        raise error(
             located(f"{describe()} must be {primal}, like its primal, but is {tangent.aval}.")
         )
     return tangent if tangent.dtype == primal.dtype else convert(tangent, primal.dtype)
@@ -243,7 +245,9 @@ class custom_jvp(_CustomFunction):
                     )
                 )
             what = f"The tangent from the jvp rule of {call.name}"
-            return results, [_fitted(t, x.aval, what.__str__) for t, x in zip(out, results)]
+            return results, [
+                _fitted(t, x.aval, what.__str__, TypeError) for t, x in zip(out, results)
+            ]
 
         return call.bind(rule, jvp)
 
@@ -349,7 +353,7 @@ def _cotangents(call: _Call, given: Any, avals: Sequence[ShapedArray]) -> list[A
             return or_zeros(None, aval)
         if isinstance(leaf, Array) and leaf.aval.kind == aval.kind:
             leaf = convert(leaf, aval.dtype)  # a rule may compute in another precision
-        return or_zeros(_fitted(leaf, aval, describe), aval)
+        return or_zeros(_fitted(leaf, aval, describe, ValueError), aval)
 
     return [fitted(position) for position in range(len(avals))]
 

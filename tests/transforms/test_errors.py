@@ -239,7 +239,7 @@ CASES = {
     ),
     "bwd_shape": (
         lambda: with_vjp(lambda x: (x["w"], ()), lambda _, g: ({"w": X},)),
-        TypeError,
+        ValueError,
         ["['w']", "float32[]", "float32[3]"],
     ),
     "callback_derivative": (
