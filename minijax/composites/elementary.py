@@ -73,6 +73,11 @@ def _cosh(x: Array) -> Array:
     return select(large, _unshifted(t), add(mul(t, 0.5), div(0.5, t)))
 
 
+def _softplus(x: Array) -> Array:
+    """It shares its exponential with its derivative, and all its maths with `softplus(-x)`."""
+    return add(select(gt(x, 0), x, 0), log1p(exp(neg(abs_(x)))))
+
+
 def _logistic(x: Array) -> Array:
     """With e = exp(-|x|) and q = e / (1 + e): 1 - q above zero and e (1 - q) below, where a tiny
     result keeps the digits of e."""
@@ -117,6 +122,7 @@ _FORMULAS: dict[Primitive, Rule] = {
     transcendental.rsqrt: lambda x: div(1, sqrt(x)),
     transcendental.cbrt: _cbrt,
     transcendental.logistic: _logistic,
+    transcendental.softplus: _softplus,
     transcendental.asin: lambda x: atan2(x, _other_leg(x)),
     transcendental.acos: lambda x: atan2(_other_leg(x), x),
     transcendental.atan: lambda x: atan2(x, 1),

@@ -12,6 +12,7 @@ from minijax.core.abstract import canonical_axis
 from minijax.core.array import Array, ArrayLike
 from minijax.numpy.mathematical import logaddexp, tanh
 from minijax.numpy.promotion import operand, promote
+from minijax.primitives import transcendental
 from minijax.primitives.elementwise import convert, ge, gt, le, lt, maximum, minimum, select, square
 from minijax.primitives.expectations import checked_at_result
 from minijax.primitives.movement import slice_axis
@@ -127,7 +128,8 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
 
 def softplus(x: ArrayLike) -> Array:
     """log(1 + e ** x)."""
-    return logaddexp(x, 0)
+    x, _ = promote("softplus", x, 0, widen=dtypes.to_inexact)
+    return logaddexp(x, 0) if x.aval.kind == "c" else transcendental.softplus(x)
 
 
 def log_sigmoid(x: ArrayLike) -> Array:

@@ -67,6 +67,10 @@ def _one_minus_square(x: Array) -> Array:
     return mul(sub(1, x), add(1, x))
 
 
+def _softplus_numpy(x: np.ndarray) -> np.ndarray:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
 def _logistic_numpy(x: np.ndarray) -> np.ndarray:
     if x.dtype.kind == "c":
         return 1 / (1 + np.exp(-x))
@@ -103,6 +107,7 @@ atan2 = Elementwise(
 rsqrt = _function("rsqrt", lambda x: 1 / np.sqrt(x), lambda x, y: mul(-0.5, div(y, x)))
 cbrt = _function("cbrt", np.cbrt, lambda x, y: div(1 / 3, square(y)), FLOATING)
 logistic = _function("logistic", _logistic_numpy, lambda x, y: mul(y, sub(1, y)))
+softplus = _function("softplus", _softplus_numpy, lambda x, y: logistic(x), FLOATING)
 asin = _function("asin", np.arcsin, lambda x, y: rsqrt(_one_minus_square(x)))
 acos = _function("acos", np.arccos, lambda x, y: neg(rsqrt(_one_minus_square(x))))
 atan = _function("atan", np.arctan, lambda x, y: div(1, add(1, square(x))))

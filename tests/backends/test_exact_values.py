@@ -60,3 +60,12 @@ def test_logic_on_comparisons_of_any_width(dtype):
         actual = minijax.jit(lambda *args: function(jnp, *args))(*args)
     for found, expected in zip(actual, function(np, *args)):
         np.testing.assert_array_equal(found, expected)
+
+
+def test_softplus_and_its_derivative_over_the_whole_range():
+    x = np.float32([-np.inf, -80, -20, -0.0, 1e-8, 3, 200, 3e38, np.inf, np.nan])
+    both = minijax.vmap(minijax.value_and_grad(minijax.nn.softplus))
+    with np.errstate(invalid="ignore"):
+        expected = np.logaddexp(x.astype(float), 0), 1 / (1 + np.exp(-x.astype(float)))
+    for function in (both, minijax.jit(both)):
+        np.testing.assert_allclose(function(x), expected, rtol=3e-7)

@@ -454,3 +454,11 @@ def test_pads_that_overlap_or_are_not_zero_stay(last, fill):
     places = [((0, 4), columns) for columns in ((0, 1), (1, 3), last)]
     function = sum_of_pads(np.random.default_rng(0), places, 0, fill)
     assert counts(checked(join_padded_sums, function, whole(3, 4, 6)))["pad"] == 3
+
+
+def test_a_cross_entropy_and_its_gradient_share_one_exponential():
+    def loss(z):
+        return (0.3 * minijax.nn.log_sigmoid(z) + 0.7 * minijax.nn.log_sigmoid(-z)).sum()
+
+    found = counts(optimize(graph_of(minijax.value_and_grad(loss), whole(9))))
+    assert (found["exp"], found["log1p"]) == (1, 1)

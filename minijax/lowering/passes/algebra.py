@@ -12,7 +12,7 @@ import math
 from minijax.core import dtypes
 from minijax.lowering.hlo.graph import GraphBuilder, Instruction, scalar_constant
 from minijax.primitives.bitwise import and_, or_
-from minijax.primitives.elementwise import Elementwise, add, div, mul, neg, select_p, sub
+from minijax.primitives.elementwise import Elementwise, abs_, add, div, mul, neg, select_p, sub
 from minijax.primitives.indexing import scatter_p
 
 
@@ -69,6 +69,9 @@ def simplify_algebra(builder: GraphBuilder, instruction: Instruction) -> Instruc
     elif opcode is neg:
         if operands[0].opcode is neg:
             return operands[0].operands[0]
+    elif opcode is abs_:
+        if operands[0].opcode is neg and instruction.aval.kind == "f":
+            return builder.add(abs_, *operands[0].operands)
     elif opcode in (add, sub, mul, div, and_, or_):
         x, y = operands
         if opcode is and_ and any(scalar_constant(each) is False for each in operands):
