@@ -109,7 +109,7 @@ class Driver:
         whole = self.module.part(list(self.module.definitions))
         for build in self.module.shared.values():
             build(whole)
-        whole.is_cold = False
+        whole.effort = self.module.effort
         return whole
 
     def _array(self, position: int) -> Value:

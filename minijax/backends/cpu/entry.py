@@ -15,7 +15,7 @@ import numpy as np
 from minijax.backends.cpu.target import target
 from minijax.backends.cpu.threads import keep_forever, python_functions
 from minijax.backends.llvm.binding import once
-from minijax.backends.llvm.builder import Builder, Module
+from minijax.backends.llvm.builder import Builder, Effort, Module
 from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import INT32, INT64, UINT8
 
@@ -89,7 +89,7 @@ class Entry:
     def __init__(self) -> None:
         _check_array_layout()
         module = Module()
-        module.is_cold = True
+        module.effort = Effort.LEAST
         _build_call(module)
         _build_interrupted(module)
         library = target().compile(module, ["call", "interrupted"], python_functions(module))

@@ -32,7 +32,7 @@ from minijax.backends.cpu.loops import emit_nest
 from minijax.backends.cpu.schedules import NestSchedule, ProductSchedule
 from minijax.backends.cpu.scope import VectorScope
 from minijax.backends.cpu.tiling import tile
-from minijax.backends.llvm.builder import Module
+from minijax.backends.llvm.builder import Effort, Module
 from minijax.backends.llvm.values import Value
 from minijax.core.abstract import ShapedArray
 from minijax.core.dtypes import FLOAT32, INT64, UINT16, UINT32
@@ -55,6 +55,7 @@ from minijax.primitives.bitwise import or_, shift_left
 from minijax.primitives.elementwise import add, bitcast_p, convert_p, mul
 
 BAND_BYTES = 96 * 2**10  # of the left operand
+SMALLEST_POLISHED = 2**28  # multiplications; faster packing repays a slower compilation
 Values = dict[Variable, Index]
 
 
@@ -241,4 +242,6 @@ class _ProductTask:
 def product_task(
     module: Module, make: Expressions, product: Product, schedule: ProductSchedule | None
 ) -> Task:
+    if product.nests[0].size * extent_of(product.summed) >= SMALLEST_POLISHED:
+        module.effort = Effort.MOST
     return _ProductTask(module, make, product, schedule or default_schedule(product)).build()

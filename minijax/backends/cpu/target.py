@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from minijax.backends.cpu.concurrency import emit_object, map_shares, share_out
 from minijax.backends.disk_cache import DiskCache, cache_folder
 from minijax.backends.llvm.binding import compiler_identity, compiling, llvm, once, parsed
-from minijax.backends.llvm.builder import Module
+from minijax.backends.llvm.builder import Effort, Module
 from minijax.core.processors import thread_count
 
 LIBRARIES_PER_LINKER = 64
@@ -66,6 +66,19 @@ def chosen_processor() -> Processor:
     return named_processor(name, "MINIJAX_CPU")
 
 
+@contextlib.contextmanager
+def _optimizing(modules: Sequence[Module]) -> Iterator[None]:
+    """Strength reduction takes a sixth of LLVM's time, and only packing gains from it. Its switch
+    is one for the process, so it is put back for other users of llvmlite."""
+    with compiling:
+        try:
+            is_needless = all(module.effort < Effort.MOST for module in modules)
+            llvm().set_option("minijax", f"-disable-lsr={int(is_needless)}")
+            yield
+        finally:
+            llvm().set_option("minijax", "-disable-lsr=0")
+
+
 class Library:
     """Machine code, which is unmapped when this object dies."""
 
@@ -83,26 +96,26 @@ class Target:
         self.is_x86 = processor.triple.startswith("x86_64")
         self.vector_bytes = 64 if "+avx512f" in features else 32 if "+avx" in features else 16
         self.vector_registers = 16 if self.is_x86 and self.vector_bytes < 64 else 32
-        self.idle_machines: dict[int, list[Any]] = {0: [], 2: []}  # by their level of effort
+        self.idle_machines: dict[Effort, list[Any]] = {effort: [] for effort in Effort}
         self.cache = DiskCache(cache_folder(), compiler_identity(processor, __file__))
         self.names = itertools.count()
         self.shared: dict[str, Library] = {}
 
     @contextlib.contextmanager
-    def _machine(self, level: int) -> Iterator[Any]:
+    def _machine(self, effort: Effort) -> Iterator[Any]:
         """A target machine that no other thread is using."""
         try:
-            machine = self.idle_machines[level].pop()
+            machine = self.idle_machines[effort].pop()
         except IndexError:
             triple, name, features = self.processor
             kind = llvm().Target.from_triple(triple)
-            machine = kind.create_target_machine(name, features, level, "pic", "small")
+            machine = kind.create_target_machine(name, features, int(effort), "pic", "small")
         yield machine
-        self.idle_machines[level].append(machine)
+        self.idle_machines[effort].append(machine)
 
     def object_code(self, module: Module, only_export: tuple[str, str] | None = None) -> bytes:
         """`only_export` names the one function that a linker should see, and what to call it."""
-        with self._machine(0 if module.is_cold else 2) as machine, parsed(module, machine) as ir:
+        with self._machine(module.effort) as machine, parsed(module, machine) as ir:
             if only_export:
                 for each in (*ir.functions, *ir.global_variables):
                     if each.name != only_export[0] and not each.is_declaration:
@@ -111,7 +124,11 @@ class Target:
             return emit_object(llvm(), machine, ir)
 
     def assembly(self, module: Module) -> str:
-        with self._machine(2) as machine, parsed(module, machine) as ir:
+        with (
+            _optimizing([module]),
+            self._machine(module.effort) as machine,
+            parsed(module, machine) as ir,
+        ):
             return machine.emit_assembly(ir)
 
     def _link(
@@ -126,7 +143,7 @@ class Target:
             builder.export_symbol(name)
         # A linker keeps some 10 KB for each library until it dies, with the last of them.
         if (number := next(self.names)) % LIBRARIES_PER_LINKER == 0:
-            with self._machine(2) as machine:
+            with self._machine(Effort.ORDINARY) as machine:
                 # JITLink maps code and its constants together. The default linker maps them
                 # apart, and aborts the process when they land more than 2 GiB from each other.
                 self.linker = llvm().create_lljit_compiler(
@@ -150,12 +167,13 @@ class Target:
 
     def _objects(self, modules: Sequence[Module]) -> list[list[bytes]]:
         """The object files of each module, from the cache or from LLVM."""
-        keys = {x: self.cache.key(f"{x.is_cold} {x.to_registers}\n{x}") for x in modules}
+        keys = {x: self.cache.key(f"{x.effort} {x.to_registers}\n{x}") for x in modules}
         found = {module: self.cache.load(key) for module, key in keys.items()}
         if missing := [module for module in modules if not found[module]]:
-            made = map_shares(
-                self.object_code, share_out(missing[:-1], missing[-1], thread_count())
-            )
+            with _optimizing(missing):
+                made = map_shares(
+                    self.object_code, share_out(missing[:-1], missing[-1], thread_count())
+                )
             for module in missing:
                 found[module] = [made.pop(module)] if module in made else list(made.values())
                 self.cache.save(keys[module], found[module])

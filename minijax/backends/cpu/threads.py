@@ -18,7 +18,7 @@ import numpy as np
 
 from minijax.backends.cpu.target import Library, target
 from minijax.backends.llvm.binding import once
-from minijax.backends.llvm.builder import Builder, Module
+from minijax.backends.llvm.builder import Builder, Effort, Module
 from minijax.backends.llvm.values import POINTER, Value
 from minijax.core.dtypes import INT32, INT64
 from minijax.core.processors import thread_count
@@ -144,7 +144,7 @@ class Pool:
         words = np.zeros(THREADS + THREAD_WORDS * (self.threads + 2), np.uint64)
         self.state = words[-words.ctypes.data % 64 // 8 :]
         module = Module()
-        module.is_cold = True
+        module.effort = Effort.LEAST
         _build_work(module, self.threads)
         _build_worker(module)
         _build_parallel_for(module, self.threads)

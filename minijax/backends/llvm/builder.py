@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import enum
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -54,8 +55,16 @@ class Loop:
 Shared = Callable[["Module"], None]
 
 
+class Effort(enum.IntEnum):
+    """How hard LLVM works on a module's machine code."""
+
+    LEAST = 0  # it runs so little that compiling it quickly matters more
+    ORDINARY = 1
+    MOST = 2  # it has hot loops that do little besides finding addresses
+
+
 class Module:
-    is_cold = False  # its code runs so little that compiling it quickly matters more
+    effort = Effort.ORDINARY
     to_registers = False  # it has small stack buffers that should become registers
 
     def __init__(self) -> None:

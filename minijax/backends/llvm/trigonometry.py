@@ -11,7 +11,7 @@ import itertools
 import math
 
 from minijax.backends.llvm import coefficients
-from minijax.backends.llvm.builder import Builder, Module
+from minijax.backends.llvm.builder import Builder, Effort, Module
 from minijax.backends.llvm.exponentials import (
     SIGNED,
     absolute,
@@ -91,7 +91,7 @@ def _evaluate(b: Builder, r: Value, n: Value, name: str) -> Value:
 
 def _build_large(symbol: str, name: str, dtype: DType, module: Module) -> None:
     """`symbol(sizes, results, count)` replaces the results of the large, finite sizes."""
-    module.is_cold = True
+    module.effort = Effort.LEAST
     b = module.function([POINTER, POINTER, INT64])
     sizes, results, count = b.arguments
     with b.loop(count) as loop:
