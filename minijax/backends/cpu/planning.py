@@ -75,7 +75,7 @@ def _relayouts(make: Expressions, product: Product) -> Iterator[tuple[Nest, Prod
 
 
 def _with_relayout(make: Expressions, product: Product) -> list[Step]:
-    if product.nests[0].size * extent_of(product.summed) < SMALLEST_PRODUCT:
+    if product.multiplications < SMALLEST_PRODUCT:
         return []
     best: list[Step] = []
     least = 0.97 * least_cost(product)

@@ -242,6 +242,6 @@ class _ProductTask:
 def product_task(
     module: Module, make: Expressions, product: Product, schedule: ProductSchedule | None
 ) -> Task:
-    if product.nests[0].size * extent_of(product.summed) >= SMALLEST_POLISHED:
+    if product.multiplications >= SMALLEST_POLISHED:
         module.effort = Effort.MOST
     return _ProductTask(module, make, product, schedule or default_schedule(product)).build()

@@ -17,7 +17,7 @@ class TaskTable:
     def __init__(self, module: Module, make: Expressions) -> None:
         self.module, self.make = module, make
         # The first kernel of an outline waits here, since most have no second to be compared with.
-        self.waiting: dict[Hashable, list[tuple[Kernel, Task]]] = {}
+        self.waiting: dict[Hashable, tuple[Kernel, Task] | None] = {}
         self.built: dict[Hashable, tuple[Form, Task]] = {}
 
     def _build(self, kernel: Kernel, schedule: Any) -> Task:
@@ -27,12 +27,11 @@ class TaskTable:
 
     def task(self, kernel: Kernel, schedule: Any) -> Task:
         if (kind := (outline(kernel), schedule)) not in self.waiting:
-            self.waiting[kind] = [(kernel, task := self._build(kernel, schedule))]
+            self.waiting[kind] = (kernel, task := self._build(kernel, schedule))
             return task
-        while self.waiting[kind]:
-            first, task = self.waiting[kind].pop()
-            form = form_of(first)
-            self.built[form.key, schedule] = form, task
+        if first := self.waiting[kind]:
+            form, self.waiting[kind] = form_of(first[0]), None
+            self.built[form.key, schedule] = form, first[1]
         form = form_of(kernel)
         if not (found := self.built.get((form.key, schedule))):
             found = self.built[form.key, schedule] = form, self._build(kernel, schedule)

@@ -61,18 +61,17 @@ class TuningLog:
         for number, line in enumerate(lines[start:], start + 1):
             place = f"line {number} of {self.path}"
             try:
-                if not line.strip():
-                    continue
-                if (version := (record := json.loads(line))["version"]) > FORMAT_VERSION:
-                    warn(f"Skipping {place}: its format {version} needs a newer minijax.")
-                else:
-                    self._take(record)
+                if line.strip():
+                    self._take(json.loads(line), place)
             except (ValueError, KeyError, TypeError, RecursionError) as error:
                 warn(f"Skipping {place}, which is damaged: {error!r:.200}")
 
-    def _take(self, record: dict[str, Any]) -> None:
-        if record["version"] != FORMAT_VERSION:
-            raise ValueError(f"there is no format {record['version']}")
+    def _take(self, record: dict[str, Any], place: str) -> None:
+        if (version := record["version"]) > FORMAT_VERSION:
+            warn(f"Skipping {place}: its format {version} needs a newer minijax.")
+            return
+        if version != FORMAT_VERSION:
+            raise ValueError(f"there is no format {version}")
         schedule = None if record["schedule"] is None else from_record(record["schedule"])
         if record["cpu"] == self.cpu:
             self.schedules[record["kernel"]] = schedule

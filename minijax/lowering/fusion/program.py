@@ -150,6 +150,10 @@ class Product(Kernel):
     total: Expression
     allows_tf32: bool = False  # float32 operands may be rounded for a GPU's tensor cores
 
+    @property
+    def multiplications(self) -> int:
+        return self.nests[0].size * extent_of(self.summed)
+
     def narrow_operands(self) -> tuple[Expression, Expression]:
         """The operands, before they were widened if both were of one 16-bit dtype."""
         pair = self.left, self.right
